@@ -1,0 +1,1 @@
+"""The maths of adaptation: tensors in, tensors out."""

@@ -1,0 +1,91 @@
+"""From a model's name to its two frozen towers, or a refusal."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+from open_clip.transformer import QuickGELU
+
+from adapters.backbone.image_tower import ImageTower
+from adapters.backbone.text_tower import TextTower
+from adapters.errors import ModelError
+
+OPENAI_MODELS = ("ViT-B-16", "ViT-B-32", "ViT-L-14", "RN50")
+
+
+@dataclass(frozen=True, eq=False)
+class Backbone:
+    name: str
+    fingerprint: str  # of the weights and preprocessing, so the same on every device
+    preprocessing: dict[str, Any]
+    image: ImageTower
+    text: TextTower
+    logit_scale: float
+    device: torch.device
+
+
+def load_backbone(name: str, device: str = "auto") -> Backbone:
+    """Load an OpenAI model by its short name, `name:tag`, `hf-hub:repo` or a local folder."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        model, tokenizer = load_open_clip(name)
+        model.to(device)
+    except Exception as error:  # open_clip, the hub and torch each raise their own kinds
+        raise ModelError(f"Cannot load the model {name!r} on {device}: {error}") from error
+    preprocessing = open_clip.get_model_preprocess_cfg(model)
+    return Backbone(
+        name=name,
+        fingerprint=_fingerprint(model, preprocessing),
+        preprocessing=preprocessing,
+        text=TextTower(model, tokenizer),
+        image=ImageTower(model.visual, preprocessing),
+        logit_scale=model.logit_scale.exp().item(),
+        device=torch.device(device),
+    )
+
+
+def load_open_clip(name: str) -> tuple[Any, Any]:
+    """The frozen open_clip model and its tokenizer."""
+    architecture, tag = _resolve(name)
+    # open_clip only warns when the weights were trained with another activation.
+    quick_gelu = bool(tag and open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu"))
+    model = open_clip.create_model(
+        architecture, tag, force_quick_gelu=quick_gelu, require_pretrained=True
+    )
+    return model.eval().requires_grad_(False), open_clip.get_tokenizer(architecture)
+
+
+def _resolve(name: str) -> tuple[str, str | None]:
+    if name in OPENAI_MODELS:
+        return name, "openai"
+    if name.startswith("hf-hub:"):
+        return name, None
+    if (folder := Path(name).expanduser()).is_dir():
+        return f"local-dir:{folder}", None
+    architecture, _, tag = name.partition(":")
+    architecture = architecture.replace("/", "-")
+    if tag not in open_clip.list_pretrained_tags_by_model(architecture):
+        raise ValueError(
+            f"use {', '.join(OPENAI_MODELS)}, an open_clip name:tag, hf-hub:repo or a folder"
+        )
+    if "quickgelu" in architecture and not open_clip.get_pretrained_cfg(architecture, tag).get(
+        "quick_gelu"
+    ):
+        raise ValueError(f"the {tag} weights were not trained with QuickGELU")
+    return architecture, tag
+
+
+def _fingerprint(model: torch.nn.Module, preprocessing: dict[str, Any]) -> str:
+    quick_gelu = any(isinstance(module, QuickGELU) for module in model.modules())
+    recipe = [preprocessing[key] for key in ("size", "mean", "std", "interpolation", "resize_mode")]
+    digest = hashlib.sha256(json.dumps([quick_gelu, recipe]).encode())
+    # Hashed by content alone, so that open_clip may rename or reorder its parameters.
+    weights = (tensor.cpu().contiguous().numpy() for tensor in model.state_dict().values())
+    for part in sorted(hashlib.sha256(weight.tobytes()).digest() for weight in weights):
+        digest.update(part)
+    return digest.hexdigest()[:32]

@@ -1,0 +1,164 @@
+"""CLIP's text tower, run on prompts in which some tokens are learned vectors."""
+
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from open_clip.transformer import ResidualAttentionBlock
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from adapters.backbone.packing import Chunk, Row, packed, padded, slot
+from adapters.errors import InvalidTask, ModelError
+
+__all__ = ["Prompts", "Row", "TextTower", "slot"]
+
+# Tokens whose activations (about 0.5 MB each) wait for the backward pass. The rest are recomputed.
+RETAINED_TOKENS = 1536
+
+
+def _never_pause() -> None:
+    pass
+
+
+class TextTower:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self._tower = getattr(model, "text", model)
+        self._tokenizer, self._tokenizer_lock = tokenizer, threading.Lock()
+        if not hasattr(getattr(self._tower, "transformer", None), "resblocks"):
+            raise ModelError("This model's text tower does not take learned prompts.")
+        self.token_embeddings: Tensor = self._tower.token_embedding.weight  # [vocabulary, W]
+        self.max_tokens: int = tokenizer.context_length
+        self._device = self.token_embeddings.device
+        self._pooling = getattr(self._tower, "pool_type", None) or self._tower.text_pool_type
+        self._causal = self._tower.attn_mask is not None
+        self._special_tokens = tokenizer.encode("", add_special_tokens=True)
+        self.start_tokens: list[int] = self._special_tokens[:-1]  # SigLIP has none
+        self._check_against(model)
+
+    def words(self, text: str) -> list[int]:
+        """The tokens of `text` alone, without start and end tokens."""
+        with self._tokenizer_lock:
+            return self._tokenizer.encode(text)
+
+    def row(self, text: str) -> list[int]:
+        words = self.words(text)
+        if set(words) & set(self._special_tokens):
+            raise InvalidTask(f"{text!r} holds a marker that the model's tokenizer reserves.")
+        row = [*self.start_tokens, *words, self._special_tokens[-1]]
+        if len(row) > self.max_tokens:
+            raise InvalidTask(
+                f"{text!r} is {len(row)} tokens long; the model reads at most {self.max_tokens}."
+            )
+        return row
+
+    def prompts(self, rows: Sequence[Row], *, pack: bool = True) -> "Prompts":
+        if max(map(len, rows)) > self.max_tokens:
+            raise InvalidTask(
+                f"With the learned context, a prompt exceeds the model's {self.max_tokens} tokens."
+            )
+        if pack and self._causal and self._pooling in ("argmax", "eos"):
+            return Prompts(self, list(packed(rows, self._device)))
+        pad = getattr(self._tokenizer, "pad_token_id", 0) or 0
+        layout = padded(rows, self.max_tokens, pad, self._pooling, self._causal, self._device)
+        return Prompts(self, list(layout))
+
+    @torch.no_grad()
+    def embed(self, texts: Sequence[str], pause: Callable[[], None] = _never_pause) -> Tensor:
+        """Unit embeddings [n, d] of plain texts."""
+        prompts = self.prompts([self.row(text) for text in texts])
+        return prompts(self.token_embeddings[:1], pause, exact=True)
+
+    def run(self, chunk: Chunk, context: Tensor, exact: bool) -> Tensor:
+        """Features [B, n, d], not normalised, of a chunk under each of B contexts [B, L, W]."""
+        tower, tokens = self._tower, chunk.tokens
+        words = self.token_embeddings[tokens.clamp_min(0)]  # [S, T, W]
+        learned = context[:, (-1 - tokens).clamp_min(0)]  # [B, S, T, W]
+        x = torch.where(tokens[..., None] < 0, learned, words)
+        x = (x + tower.positional_embedding[chunk.positions]).flatten(0, 1)
+
+        rounded = None if exact else self._bfloat16_blocks
+        *blocks, last = rounded or tower.transformer.resblocks
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=rounded is not None):
+            for block in blocks:
+                x = block(x, attn_mask=chunk.mask)
+            x = _outputs_at_ends(last, x, chunk)
+
+        x, projection = tower.ln_final(x.float()), tower.text_projection
+        if isinstance(projection, nn.Linear):
+            return projection(x)
+        return x if projection is None else x @ projection
+
+    @cached_property
+    def _bfloat16_blocks(self) -> nn.ModuleList | None:
+        """A copy for training, where the hardware makes it faster. Residuals stay in fp32."""
+        if self._device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            native = torch.cpu._is_avx512_bf16_supported()
+        if not native:
+            return None
+        blocks = copy.deepcopy(self._tower.transformer.resblocks)
+        for matrix in (weight for weight in blocks.parameters() if weight.ndim == 2):
+            matrix.data = matrix.data.bfloat16()
+        return blocks
+
+    @torch.no_grad()
+    def _check_against(self, model: Any) -> None:
+        """Towers differ and open_clip's internals move; a mismatch must not pass in silence."""
+        texts = ["a photo of a dog.", "a photo of two cats on a sofa."]
+        expected = model.encode_text(self._tokenizer(texts).to(self._device), normalize=True)
+        if not torch.allclose(self.embed(texts), expected, atol=1e-3):
+            raise ModelError("This model's text tower does not take learned prompts.")
+
+
+def _outputs_at_ends(block: Any, x: Tensor, chunk: Chunk) -> Tensor:
+    """The last block's outputs [B, n, W] at the places where features are read."""
+    sequences, length = chunk.tokens.shape
+    if sequences > 1 or chunk.mask is None or type(block) is not ResidualAttentionBlock:
+        x = block(x, attn_mask=chunk.mask)
+        return x.reshape(-1, sequences * length, x.shape[-1])[:, chunk.ends]
+    # Nothing reads the other tokens' outputs, so they serve as keys and values only.
+    normed, mask = block.ln_1(x), chunk.mask[chunk.ends]
+    attended = block.attention(normed[:, chunk.ends], normed, normed, attn_mask=mask)
+    x = x[:, chunk.ends] + block.ls_1(attended)
+    return x + block.ls_2(block.mlp(block.ln_2(x)))
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """n prompts, laid out once and then embedded under any context."""
+
+    tower: TextTower
+    chunks: list[Chunk]
+
+    def __call__(
+        self, context: Tensor, pause: Callable[[], None] = _never_pause, *, exact: bool = False
+    ) -> Tensor:
+        """Unit embeddings [..., n, d] with the slots filled from `context` [..., L, W]."""
+        return F.normalize(self.features(context, pause, exact=exact), dim=-1)
+
+    def features(
+        self, context: Tensor, pause: Callable[[], None] = _never_pause, *, exact: bool = False
+    ) -> Tensor:
+        """As a call, but not normalised. `pause` is called between chunks, in both passes."""
+        contexts = context.reshape(-1, *context.shape[-2:])
+        training = torch.is_grad_enabled() and context.requires_grad
+        parts, tokens = [], 0
+        for chunk in self.chunks:
+            pause()
+            tokens += len(contexts) * chunk.tokens.numel()
+            if training and tokens > RETAINED_TOKENS and len(self.chunks) > 1:
+                part = checkpoint(self.tower.run, chunk, contexts, exact, use_reentrant=False)
+            else:
+                part = self.tower.run(chunk, contexts, exact)
+            if training:
+                part.register_hook(lambda _: pause())
+            parts.append(part)
+        features = torch.cat(parts, dim=1)
+        return features.reshape(*context.shape[:-2], *features.shape[1:])

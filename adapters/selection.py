@@ -1,0 +1,34 @@
+"""Which images to train on, and with which labels."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from adapters.method import BACKGROUND, UNLABELLED
+
+
+def rank_within_class(classes: Tensor, merit: Tensor) -> Tensor:
+    """Each item's rank [N] among those of its class, 0 for the best. Ties go to the earlier."""
+    order = merit.argsort(descending=True, stable=True)
+    order = order[classes[order].argsort(stable=True)]
+    grouped = classes[order]
+    ranks = torch.empty_like(order)
+    ranks[order] = torch.arange(len(order), device=order.device) - torch.searchsorted(
+        grouped, grouped
+    )
+    return ranks
+
+
+def top_k_per_class(logits: Tensor, given: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """UPL's selection: assign each image its likeliest class, then keep each class's k surest.
+
+    `given` [N] holds the user's labels. Those images are always kept, and rank first.
+    Returns the chosen rows [n] and their labels [n].
+    """
+    # In double precision, because confidences near 1 would tie in single.
+    confidence, guessed = F.log_softmax(logits.double(), dim=1).max(1)
+    labelled = given != UNLABELLED
+    labels = torch.where(labelled, given, guessed)
+    ranks = rank_within_class(labels, confidence.masked_fill(labelled, torch.inf))
+    rows = (((ranks < k) | labelled) & (labels != BACKGROUND)).nonzero()[:, 0]
+    return rows, labels[rows]

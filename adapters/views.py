@@ -1,0 +1,46 @@
+"""Further looks at an image, beyond the one that answered it."""
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PIL import Image, ImageEnhance
+
+from adapters.backbone import Backbone
+
+Augmentation = Callable[[Image.Image, random.Random], Image.Image]
+
+
+@dataclass(frozen=True)
+class Views:
+    """`count` draws of `augment`, encoded by `backbone`."""
+
+    name: str  # the key under which embeddings are stored, so a new recipe needs a new name
+    backbone: Backbone
+    augment: Augmentation
+    count: int
+
+    def render(self, image_id: str, image: Image.Image) -> list[Image.Image]:
+        # Seeded by the image, so that every worker and every replay sees the same views.
+        chance = random.Random(f"{self.name}/{image_id}")
+        height, width = self.backbone.image.size
+        drawn = (self.augment(image, chance) for _ in range(self.count))
+        return [view.resize((width, height), Image.Resampling.BICUBIC) for view in drawn]
+
+
+def crop_and_flip(image: Image.Image, chance: random.Random, min_area: float) -> Image.Image:
+    area, aspect = chance.uniform(min_area, 1), (4 / 3) ** chance.uniform(-1, 1)
+    width = round(image.width * min(1, math.sqrt(area * aspect)))
+    height = round(image.height * min(1, math.sqrt(area / aspect)))
+    left, top = chance.randint(0, image.width - width), chance.randint(0, image.height - height)
+    image = image.crop((left, top, left + width, top + height))
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if chance.random() < 0.5 else image
+
+
+def gentle(image: Image.Image, chance: random.Random) -> Image.Image:
+    """A crop, a flip and a change of light. Hue stays, since colour may be what names a class."""
+    image = crop_and_flip(image, chance, min_area=0.6)
+    for enhance in (ImageEnhance.Brightness, ImageEnhance.Contrast):
+        image = enhance(image).enhance(chance.uniform(0.8, 1.2))
+    return image

@@ -1,0 +1,1 @@
+"""The clipshift service: API, worker and what lies between them."""
