@@ -36,6 +36,11 @@ class State:
     tensors: dict[str, Tensor]
     image_ids: Sequence[str] = field(default_factory=list)
 
+    @property
+    def steps(self) -> int:
+        """Gradient steps taken so far."""
+        return int(self.tensors.get("steps", 0))
+
     def without(self, image_id: str) -> "State":
         kept = [row for row, other in enumerate(self.image_ids) if other != image_id]
         tensors = {
@@ -78,6 +83,7 @@ class Method(Protocol):
     Options: ClassVar[type[Options]]
     state_version: ClassVar[int]  # raise it when stored tensors change their meaning
     learns_from_stream: ClassVar[bool]
+    needs_examples: ClassVar[bool]  # whether it answers as zero-shot until it has labels
     needs_pixels: bool  # whether `learn` calls `Lesson.look`
 
     def __init__(self, vocabulary: Vocabulary, options: Any) -> None:

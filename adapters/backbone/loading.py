@@ -27,6 +27,11 @@ class Backbone:
     logit_scale: float
     device: torch.device
 
+    @property
+    def width(self) -> int:
+        """d, the length of an embedding."""
+        return self.text.width
+
 
 def load_backbone(name: str, device: str = "auto") -> Backbone:
     """Load an OpenAI model by its short name, `name:tag`, `hf-hub:repo` or a local folder."""

@@ -39,7 +39,7 @@ class TextTower:
         self._causal = self._tower.attn_mask is not None
         self._special_tokens = tokenizer.encode("", add_special_tokens=True)
         self.start_tokens: list[int] = self._special_tokens[:-1]  # SigLIP has none
-        self._check_against(model)
+        self.width = self._check_against(model)
 
     def words(self, text: str) -> list[int]:
         """The tokens of `text` alone, without start and end tokens."""
@@ -109,12 +109,13 @@ class TextTower:
         return blocks
 
     @torch.no_grad()
-    def _check_against(self, model: Any) -> None:
+    def _check_against(self, model: Any) -> int:
         """Towers differ and open_clip's internals move; a mismatch must not pass in silence."""
         texts = ["a photo of a dog.", "a photo of two cats on a sofa."]
         expected = model.encode_text(self._tokenizer(texts).to(self._device), normalize=True)
         if not torch.allclose(self.embed(texts), expected, atol=1e-3):
             raise ModelError("This model's text tower does not take learned prompts.")
+        return expected.shape[1]
 
 
 def _outputs_at_ends(block: Any, x: Tensor, chunk: Chunk) -> Tensor:

@@ -14,6 +14,7 @@ class ZeroShot:
     Options: ClassVar[type[method.Options]] = method.Options
     state_version: ClassVar[int] = 1
     learns_from_stream: ClassVar[bool] = False
+    needs_examples: ClassVar[bool] = False
     needs_pixels = False
 
     def __init__(self, vocabulary: Vocabulary, options: method.Options) -> None:

@@ -1,0 +1,116 @@
+"""What happens around every request: its id, access, limits on its body, metrics and the log."""
+
+import logging
+import re
+import time
+import uuid
+from http import HTTPMethod
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from service import limits
+from service.api import metrics
+from service.api.access import check_access
+from service.api.failures import error_response
+from service.errors import ServiceError, code_for
+from service.settings import Settings
+
+logger = logging.getLogger("clipshift.access")
+
+_LARGE_BODIES = re.compile(r"/classify|/hf|/tasks/[^/]+/(hf|examples|snapshots/[^/]+)")
+_PROBES = ("/healthz", "/readyz", "/metrics")
+_CURL_DEFAULT = "application/x-www-form-urlencoded"
+CALLER_GONE = 499
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self.app, self.settings = app, settings
+        self.held_bytes = 0  # the bodies of all requests in progress
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        headers, started, status = Headers(scope=scope), time.perf_counter(), CALLER_GONE
+        request_id = headers.get("x-request-id", "")
+        if not re.fullmatch(r"[\w.-]{1,64}", request_id, re.ASCII):
+            request_id = uuid.uuid4().hex
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message).update(
+                    {"X-Request-Id": request_id, "X-Content-Type-Options": "nosniff"}
+                )
+            await send(message)
+
+        # No route takes this kind of form, but it is how `curl -d` labels JSON.
+        if headers.get("content-type", _CURL_DEFAULT) == _CURL_DEFAULT:
+            MutableHeaders(scope=scope)["content-type"] = "application/json"
+        body = _Body(self, scope["path"], receive)
+        try:
+            check_access(self.settings, scope["path"], headers)
+            body.check(int(headers.get("content-length", 0)))
+            await self.app(scope, body.receive, send_with_id)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            await error_response(_explained(error, request_id))(scope, receive, send_with_id)
+        finally:
+            self.held_bytes -= body.received
+            _record(scope, status, time.perf_counter() - started, request_id)
+        return None
+
+
+class _Body:
+    """Counts a body as it arrives, since a chunked one declares no length."""
+
+    def __init__(self, gate: Gate, path: str, receive: Receive) -> None:
+        self._gate, self._receive, self.received = gate, receive, 0
+        self._limit = limits.REQUEST_BYTES if _LARGE_BODIES.fullmatch(path) else limits.SPEC_BYTES
+
+    def check(self, more: int) -> None:
+        # HTTPException, because FastAPI turns any other error in reading a body into a 400.
+        if self.received + more > self._limit:
+            raise HTTPException(
+                413, f"The body exceeds the limit of {self._limit // limits.MB} MB."
+            )
+        others = self._gate.held_bytes - self.received
+        budget = self._gate.settings.max_pending_mb * limits.MB
+        if more and others and self._gate.held_bytes + more > budget:
+            raise HTTPException(429, "Too many uploads are in progress. Try again shortly.")
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self.check(size := len(message.get("body", b"")))
+        self.received += size
+        self._gate.held_bytes += size
+        return message
+
+
+def _explained(error: Exception, request_id: str) -> ServiceError:
+    if isinstance(error, ServiceError):
+        return error
+    if isinstance(error, HTTPException):
+        return ServiceError(code_for(error.status_code), error.detail)
+    logger.error("request failed", exc_info=error, extra={"request_id": request_id})
+    return ServiceError("internal_error", f"The server failed. See {request_id} in its log.")
+
+
+def _record(scope: Scope, status: int, seconds: float, request_id: str) -> None:
+    route = getattr(scope.get("route"), "path", "other")
+    method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
+    metrics.REQUESTS.labels(method, route, status).inc()
+    metrics.REQUEST_SECONDS.labels(route).observe(seconds)
+    fields = {
+        "method": method,
+        "path": scope["path"],
+        "status": status,
+        "seconds": round(seconds, 4),
+    }
+    level = logging.DEBUG if route in _PROBES else logging.INFO
+    logger.log(level, "request", extra=fields | {"request_id": request_id})

@@ -1,0 +1,85 @@
+from collections.abc import Sequence
+
+from fastapi import APIRouter, Response
+from msgspec import json
+
+from service import jobs
+from service.api import metrics, uploads
+from service.api.backend import Call, Calling
+from service.api.schema import (
+    ClassifyOptions,
+    ClassifyReply,
+    ClassifyRequest,
+    ImageAnswer,
+    ImageFailure,
+)
+from service.api.uploads import Upload
+from service.spec import parse
+
+router = APIRouter(tags=["classify"])
+
+_BODY = uploads.documented_body(
+    ClassifyRequest, **ClassifyOptions.model_json_schema()["properties"]
+)
+
+
+@router.post("/classify", response_model=ClassifyReply, openapi_extra=_BODY)
+async def classify(call: Calling) -> Response:
+    """One result per image, in order. A bad image fails alone."""
+    if uploads.is_multipart(call.request):
+        images, fields = await uploads.read_form(call.request)
+        options = parse(ClassifyOptions, {**call.request.query_params, **fields})
+    else:
+        options = request = await uploads.read_json(call.request, ClassifyRequest)
+        images = [Upload(image) for image in request.images]
+    reply = await classify_uploads(call, options, images)
+    return Response(json.encode(reply), media_type="application/json")
+
+
+async def classify_uploads(
+    call: Call, options: ClassifyOptions, images: Sequence[Upload]
+) -> ClassifyReply:
+    head = await call.backend.head(options.task)
+    model = await call.backend.model_for(head)
+    with call.backend.admit(options.task, len(images)):
+        good, failures = await uploads.decode_all(images, model.preprocessing)
+        answered = jobs.Classified(head.version, [])
+        if good:
+            answered = await _answer(call, options, list(good.values()))
+    metrics.IMAGES.inc(len(good))
+    results: list[ImageAnswer | ImageFailure] = [
+        {"index": index, "filename": images[index].filename, "image_id": image.id, **answer}
+        for (index, image), answer in zip(good.items(), answered.answers, strict=True)
+    ]
+    results = sorted([*results, *failures], key=lambda result: result["index"])
+    reply = ClassifyReply(task=options.task, version=answered.version, results=results)
+    if options.snapshot:
+        reply["snapshot"] = options.snapshot
+    return reply
+
+
+async def _answer(
+    call: Call, options: ClassifyOptions, images: list[jobs.Image]
+) -> jobs.Classified:
+    job = jobs.Classify(
+        task=options.task,
+        images=images,
+        top_k=options.top_k,
+        explain=options.explain,
+        snapshot=options.snapshot,
+        learn=options.adapt != "off",
+        return_embeddings=options.adapt == "before",
+    )
+    with metrics.STAGE_SECONDS.labels("worker").time():
+        answered = await call.classify(job)
+    if options.adapt != "before":
+        return answered
+    with metrics.STAGE_SECONDS.labels("learn").time():
+        await call.settle(options.task)
+    # Whichever worker answers this time, it need not encode the images again.
+    job.images = [
+        jobs.Image(image.id, embedding=embedding)
+        for image, embedding in zip(images, answered.embeddings, strict=True)
+    ]
+    job.learn = job.return_embeddings = False
+    return await call.classify(job)

@@ -1,0 +1,86 @@
+from fastapi import APIRouter, Request
+from starlette.concurrency import run_in_threadpool
+
+from service import jobs
+from service.api import uploads
+from service.api.backend import Calling
+from service.api.schema import (
+    AddedExample,
+    AddedExamples,
+    ExampleList,
+    ExamplesForm,
+    ExamplesRequest,
+    Feedback,
+    Forgotten,
+    ImageFailure,
+    LabelledImage,
+)
+from service.api.uploads import Upload
+from service.errors import ServiceError
+from service.spec import parse
+
+router = APIRouter(prefix="/tasks/{task_id}", tags=["labels"])
+
+_BODY = uploads.documented_body(ExamplesRequest, **ExamplesForm.model_json_schema()["properties"])
+
+
+def _labelled(image_id: str, label: jobs.Label) -> LabelledImage:
+    return LabelledImage(image_id=image_id, label=label.label, holdout=label.holdout)
+
+
+async def _read_examples(request: Request) -> tuple[list[Upload], list[jobs.Label]]:
+    if not uploads.is_multipart(request):
+        examples = (await uploads.read_json(request, ExamplesRequest)).examples
+        return [Upload(e.image) for e in examples], [
+            jobs.Label(e.label, e.holdout) for e in examples
+        ]
+    images, fields = await uploads.read_form(request)
+    form = parse(ExamplesForm, {**fields, "label": fields.getlist("label")})
+    if len(form.label) not in (1, len(images)):
+        message = f"label: send one for all images or one for each, not {len(form.label)}"
+        raise ServiceError("invalid_request", message)
+    names = form.label * (len(images) // len(form.label))
+    return images, [jobs.Label(name or None, form.holdout) for name in names]
+
+
+@router.post("/examples", openapi_extra=_BODY)
+async def add_examples(task_id: str, call: Calling) -> AddedExamples:
+    """Add labelled images. A bad image fails alone; an unknown label fails the request."""
+    model = await call.backend.model_for(await call.backend.head(task_id))
+    images, labels = await _read_examples(call.request)
+    with call.backend.admit(task_id, len(images)):
+        good, failures = await uploads.decode_all(images, model.preprocessing)
+        if good:
+            job = jobs.AddExamples(list(good.values()), [labels[i] for i in good], task=task_id)
+            await call.control(job)
+    results: list[AddedExample | ImageFailure] = [
+        {"index": index, "filename": images[index].filename, **_labelled(image.id, labels[index])}
+        for index, image in good.items()
+    ]
+    return {"results": sorted([*results, *failures], key=lambda result: result["index"])}
+
+
+@router.get("/examples")
+def list_examples(task_id: str, call: Calling) -> ExampleList:
+    """Every label that the task holds, from examples and from feedback."""
+    call.records.head(task_id)
+    return {"examples": [_labelled(*item) for item in sorted(call.records.labels(task_id).items())]}
+
+
+@router.post("/feedback")
+async def give_feedback(task_id: str, feedback: Feedback, call: Calling) -> LabelledImage:
+    """Label an image that the task has classified and still holds."""
+    image_id, holdout = feedback.image_id, feedback.holdout
+    if holdout is None:
+        earlier = await run_in_threadpool(call.records.labels, task_id, [image_id])
+        holdout = image_id in earlier and earlier[image_id].holdout
+    label = jobs.Label(feedback.label, holdout)
+    await call.control(jobs.GiveFeedback(image_id, label, task=task_id))
+    return _labelled(image_id, label)
+
+
+@router.delete("/images/{image_id}")
+async def forget_image(task_id: str, image_id: str, call: Calling) -> Forgotten:
+    """Forget an image and its label. The reply names the snapshots that still hold it."""
+    holders = await call.control(jobs.ForgetImage(image_id, task=task_id), list[str])
+    return Forgotten(image_id=image_id, snapshots=holders)

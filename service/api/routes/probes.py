@@ -1,0 +1,34 @@
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.concurrency import run_in_threadpool
+
+from service.api.backend import Calling
+from service.api.schema import Health, Readiness
+from service.errors import ServiceError
+
+# Served by workers as well, on a port of their own.
+process_router = APIRouter(tags=["operations"])
+router = APIRouter(tags=["operations"])
+
+
+@process_router.get("/healthz")
+async def alive(request: Request) -> Health:
+    """This process is alive. If it holds a worker, that worker's loop is turning."""
+    if not request.app.state.is_healthy():
+        raise ServiceError("unavailable", "The worker's loop has hung.")
+    return {"status": "ok"}
+
+
+@process_router.get("/metrics", response_class=Response)
+def metrics(request: Request) -> Response:
+    """Prometheus metrics."""
+    text = b"".join(map(generate_latest, request.app.state.collectors))
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/readyz")
+async def ready(call: Calling) -> Readiness:
+    """A worker is answering, and the store can be read."""
+    workers = await call.backend.workers()
+    await run_in_threadpool(call.records.store.head, "")
+    return {"status": "ok", "workers": len(workers)}

@@ -1,0 +1,161 @@
+"""The bodies of requests and replies, from which the OpenAPI document is made."""
+
+from typing import Any, Literal, NotRequired
+
+from pydantic import ConfigDict, Field, JsonValue
+from typing_extensions import TypedDict
+
+from service import limits
+from service.errors import Code
+from service.results import Answer, SnapshotInfo, Status
+from service.spec import Classes, ClassSpec, Identifier, Name, Strict, TaskSpec
+
+
+def _example(**fields: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [fields]})
+
+
+class NewTask(TaskSpec):
+    model_config = _example(id="pets", classes=["cat", "dog"], template="a photo of a {}.")
+
+    id: Identifier | None = None
+
+
+class TaskChange(Strict):
+    model_config = _example(frozen=True)
+
+    classes: Classes | None = Field(None, description="The whole new list, matched by id.")
+    options: dict[str, JsonValue] | None = Field(None, description="Only those that change.")
+    frozen: bool | None = None
+
+
+class ClassifyOptions(Strict):
+    task: Name
+    top_k: int = Field(5, ge=1, le=limits.CLASSES)
+    adapt: Literal["background", "before", "off"] = "background"
+    snapshot: Identifier | None = Field(None, description="Answer with this snapshot.")
+    explain: bool = False
+
+
+class ClassifyRequest(ClassifyOptions):
+    model_config = _example(task="pets", images=["data:image/jpeg;base64,/9j/4AAQ..."], top_k=2)
+
+    images: list[str] = Field(
+        min_length=1, max_length=limits.IMAGES_PER_REQUEST, description="Base64 or data URIs."
+    )
+
+
+class Example(Strict):
+    image: str = Field(description="Base64 or a data URI.")
+    label: Name | None = Field(description="A class id, or null for background.")
+    holdout: bool = Field(False, description="Measure on it, and never learn from it.")
+
+
+class ExamplesRequest(Strict):
+    examples: list[Example] = Field(min_length=1, max_length=limits.IMAGES_PER_REQUEST)
+
+
+class ExamplesForm(Strict):
+    label: list[str] = Field(
+        min_length=1, description="One for all images, or one for each. Empty means background."
+    )
+    holdout: bool = False
+
+
+class Feedback(Strict):
+    model_config = _example(image_id="9f2c41d07be5a3c8e1f06b92d4a7c350", label="cat")
+
+    image_id: Name
+    label: Name | None
+    holdout: bool | None = Field(None, description="By default, as the image already is.")
+
+
+class NewSnapshot(Strict):
+    model_config = _example(name="before-launch")
+
+    name: Identifier
+
+
+class Problem(TypedDict):
+    code: Code
+    message: str
+
+
+class Failure(TypedDict):
+    error: Problem
+
+
+class Position(TypedDict):
+    index: int
+    filename: str | None
+
+
+class ImageFailure(Position):
+    error: Problem
+
+
+class ImageAnswer(Position, Answer):
+    image_id: str
+
+
+class ClassifyReply(TypedDict):
+    task: str
+    version: int
+    snapshot: NotRequired[str]
+    results: list[ImageAnswer | ImageFailure]
+
+
+class TaskSummary(TypedDict):
+    id: str
+    model: str
+    frozen: bool
+    version: int
+    images_seen: int
+    pending_images: int
+    learning: bool
+
+
+class TaskReply(TaskSummary, Status):
+    classes: list[ClassSpec]
+    template: str | list[str]
+    method: str
+    options: dict[str, JsonValue]
+
+
+class TaskList(TypedDict):
+    tasks: list[TaskSummary]
+
+
+class SnapshotList(TypedDict):
+    snapshots: list[SnapshotInfo]
+
+
+class LabelledImage(TypedDict):
+    image_id: str
+    label: str | None
+    holdout: bool
+
+
+class AddedExample(Position, LabelledImage):
+    pass
+
+
+class AddedExamples(TypedDict):
+    results: list[AddedExample | ImageFailure]
+
+
+class ExampleList(TypedDict):
+    examples: list[LabelledImage]
+
+
+class Forgotten(TypedDict):
+    image_id: str
+    snapshots: list[str]
+
+
+class Health(TypedDict):
+    status: Literal["ok"]
+
+
+class Readiness(Health):
+    workers: int

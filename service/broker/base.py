@@ -1,0 +1,47 @@
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+
+class Lane(StrEnum):
+    """Separate queues, so that registering a thousand classes holds up no image."""
+
+    IMAGES = "images"
+    CONTROL = "control"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    lane: Lane
+    body: bytes
+    receipt: object  # the back end's way to find the caller
+    attempt: int = 1  # above 1 when earlier workers died holding the job
+
+
+class Broker(Protocol):
+    def submit(self, lane: Lane, body: bytes) -> Future[bytes]:
+        """Queue a job. Cancelling the future withdraws it."""
+
+    def take(self, lane: Lane, worker: str, wait: float) -> Delivery | None:
+        """The oldest job, waiting up to `wait` seconds for one."""
+
+    def reply(self, delivery: Delivery, body: bytes) -> None: ...
+
+    def depth(self, lane: Lane) -> int:
+        """Jobs that have not been answered yet."""
+
+    def announce(self, worker: str, info: bytes, lifetime: float) -> None:
+        """Declare a worker alive for `lifetime` seconds."""
+
+    def workers(self) -> dict[str, bytes]: ...
+
+    def keep_pixels(self, pixels: Mapping[str, bytes], budget: int) -> None:
+        """Remember pixels, forgetting the oldest beyond `budget` bytes."""
+
+    def pixels(self, keys: Iterable[str]) -> dict[str, bytes]: ...
+
+    def drop_pixels(self, prefix: str) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,77 @@
+"""The broker for an API and a worker in one process."""
+
+import contextlib
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, InvalidStateError
+from typing import cast
+
+from service.broker.base import Delivery, Lane
+
+
+class LocalBroker:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._queues: dict[Lane, dict[Future[bytes], bytes]] = {lane: {} for lane in Lane}
+        self._unanswered = dict.fromkeys(Lane, 0)
+        self._workers: dict[str, tuple[bytes, float]] = {}
+        self._pixels: OrderedDict[str, bytes] = OrderedDict()
+        self._pixel_bytes = 0
+
+    def submit(self, lane: Lane, body: bytes) -> Future[bytes]:
+        def withdraw(future: Future[bytes]) -> None:
+            with self._changed:
+                self._queues[lane].pop(future, None)
+                self._unanswered[lane] -= 1
+
+        future: Future[bytes] = Future()
+        future.add_done_callback(withdraw)
+        with self._changed:
+            self._queues[lane][future] = body
+            self._unanswered[lane] += 1
+            self._changed.notify_all()
+        return future
+
+    def take(self, lane: Lane, worker: str, wait: float) -> Delivery | None:
+        queue = self._queues[lane]
+        with self._changed:
+            if not self._changed.wait_for(lambda: queue, wait):
+                return None
+            future = next(iter(queue))
+            return Delivery(lane, queue.pop(future), future)
+
+    def reply(self, delivery: Delivery, body: bytes) -> None:
+        with contextlib.suppress(InvalidStateError):  # the caller has gone
+            cast(Future[bytes], delivery.receipt).set_result(body)
+
+    def depth(self, lane: Lane) -> int:
+        return self._unanswered[lane]
+
+    def announce(self, worker: str, info: bytes, lifetime: float) -> None:
+        self._workers = self._workers | {worker: (info, time.monotonic() + lifetime)}
+
+    def workers(self) -> dict[str, bytes]:
+        now = time.monotonic()
+        return {worker: info for worker, (info, until) in self._workers.items() if until > now}
+
+    def keep_pixels(self, pixels: Mapping[str, bytes], budget: int) -> None:
+        with self._changed:
+            for key in [key for key in pixels if key not in self._pixels]:
+                self._pixels[key] = pixels[key]
+                self._pixel_bytes += len(pixels[key])
+            while self._pixel_bytes > budget:
+                self._pixel_bytes -= len(self._pixels.popitem(last=False)[1])
+
+    def pixels(self, keys: Iterable[str]) -> dict[str, bytes]:
+        with self._changed:
+            return {key: self._pixels[key] for key in keys if key in self._pixels}
+
+    def drop_pixels(self, prefix: str) -> None:
+        with self._changed:
+            for key in [key for key in self._pixels if key.startswith(prefix)]:
+                self._pixel_bytes -= len(self._pixels.pop(key))
+
+    def close(self) -> None:
+        self.drop_pixels("")

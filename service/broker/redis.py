@@ -1,0 +1,192 @@
+"""The broker on Redis Streams: all workers form one consumer group per lane."""
+
+import contextlib
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from typing import Any, cast
+
+from redis import RedisError, ResponseError
+
+from service.broker.base import Delivery, Lane
+from service.errors import ServiceError, unavailable_on
+from service.redis_client import connect
+
+GROUP = "workers"
+WORKERS = "clipshift:workers"
+PIXELS = ["clipshift:pixels", "clipshift:pixels:order", "clipshift:pixels:tally"]
+REPLY_LIFETIME = 60  # seconds for which the replies to a dead API process linger
+RECLAIM_INTERVAL = 1.0
+TICKET_BYTES = 16
+
+# Both scripts take PIXELS as their keys.
+_FORGET = """
+local function forget(key)
+    redis.call('HINCRBY', KEYS[3], 'bytes', 0 - redis.call('HSTRLEN', KEYS[1], key))
+    redis.call('HDEL', KEYS[1], key)
+    redis.call('ZREM', KEYS[2], key)
+end
+"""
+_KEEP_PIXELS = f"""{_FORGET}
+for i = 2, #ARGV, 2 do
+    if redis.call('HSETNX', KEYS[1], ARGV[i], ARGV[i + 1]) == 1 then
+        redis.call('ZADD', KEYS[2], redis.call('HINCRBY', KEYS[3], 'count', 1), ARGV[i])
+        redis.call('HINCRBY', KEYS[3], 'bytes', #ARGV[i + 1])
+    end
+end
+while redis.call('HINCRBY', KEYS[3], 'bytes', 0) > tonumber(ARGV[1]) do
+    forget(redis.call('ZRANGE', KEYS[2], 0, 0)[1])
+end
+"""
+_DROP_PIXELS = f"""{_FORGET}
+for _, key in ipairs(redis.call('ZRANGE', KEYS[2], 0, -1)) do
+    if string.sub(key, 1, #ARGV[1]) == ARGV[1] and redis.call('ZREM', KEYS[2], key) == 1 then
+        forget(key)
+    end
+end
+"""
+
+_guarded = unavailable_on(RedisError, "queue")
+
+
+def _stream(lane: Lane) -> str:
+    return f"clipshift:jobs:{lane}"
+
+
+class RedisBroker:
+    def __init__(self, url: str) -> None:
+        self._redis = connect(url)
+        self._keep_pixels = self._redis.register_script(_KEEP_PIXELS)
+        self._drop_pixels = self._redis.register_script(_DROP_PIXELS)
+        self._next_reclaim = dict.fromkeys(Lane, 0.0)
+        # All replies to this process arrive on one list, so that waiting costs one connection.
+        self._mailbox = f"clipshift:replies:{uuid.uuid4().hex}"
+        self._waiting: dict[bytes, Future[bytes]] = {}
+        self._closed = threading.Event()
+        self._withdrawals = ThreadPoolExecutor(1, "withdraw")
+        threading.Thread(target=self._listen, name="replies", daemon=True).start()
+
+    @_guarded
+    def submit(self, lane: Lane, body: bytes) -> Future[bytes]:
+        def withdraw(future: Future[bytes]) -> None:
+            self._waiting.pop(ticket, None)
+            if future.cancelled() or future.exception():
+                self._withdrawals.submit(self._redis.xdel, _stream(lane), entry)
+
+        ticket = uuid.uuid4().bytes
+        future = self._waiting[ticket] = Future()
+        try:
+            fields = {"body": body, "mailbox": self._mailbox, "ticket": ticket}
+            entry = self._redis.xadd(_stream(lane), fields)
+        except RedisError:
+            del self._waiting[ticket]
+            raise
+        future.add_done_callback(withdraw)
+        return future
+
+    def _listen(self) -> None:
+        while not self._closed.is_set():
+            try:
+                popped = self._redis.blpop([self._mailbox], timeout=1)
+            except RedisError:
+                # A restarted queue has lost its jobs, so their callers should try again now.
+                lost = ServiceError("unavailable", "The queue was interrupted. Try again.")
+                for future in list(self._waiting.values()):
+                    with contextlib.suppress(InvalidStateError):
+                        future.set_exception(lost)
+                self._closed.wait(0.2)
+                continue
+            if popped and (waiter := self._waiting.get(popped[1][:TICKET_BYTES])):
+                with contextlib.suppress(InvalidStateError):
+                    waiter.set_result(popped[1][TICKET_BYTES:])
+
+    @_guarded
+    def take(self, lane: Lane, worker: str, wait: float) -> Delivery | None:
+        try:
+            if orphan := self._reclaim(lane, worker):
+                return orphan
+            block = round(1000 * wait) or None
+            read = self._redis.xreadgroup(GROUP, worker, {_stream(lane): ">"}, 1, block)
+        except ResponseError as error:
+            if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
+                raise
+            with contextlib.suppress(ResponseError):  # another worker was first
+                self._redis.xgroup_create(_stream(lane), GROUP, id="0", mkstream=True)
+            read = self._redis.xreadgroup(GROUP, worker, {_stream(lane): ">"}, 1)
+        return _delivery(lane, *read[0][1][0]) if read else None
+
+    def _reclaim(self, lane: Lane, worker: str) -> Delivery | None:
+        """Take over a job from a worker that has stopped announcing itself."""
+        if time.monotonic() < self._next_reclaim[lane]:
+            return None
+        stream, alive = _stream(lane), {worker, *self.workers()}
+        holders = self._redis.xpending(stream, GROUP)["consumers"]
+        for name in {holder["name"].decode() for holder in holders} - alive:
+            for job in self._redis.xpending_range(stream, GROUP, "-", "+", 100, name):
+                # The idle time makes the claim fail if another worker has just made it.
+                idle = job["time_since_delivered"]
+                claimed = self._redis.xclaim(stream, GROUP, worker, idle, [job["message_id"]])
+                for entry, fields in claimed:
+                    return _delivery(lane, entry, fields, job["times_delivered"] + 1)
+        for consumer in self._redis.xinfo_consumers(stream, GROUP):
+            if not consumer["pending"] and consumer["idle"] > 1000 * REPLY_LIFETIME:
+                self._redis.xgroup_delconsumer(stream, GROUP, consumer["name"])
+        self._next_reclaim[lane] = time.monotonic() + RECLAIM_INTERVAL
+        return None
+
+    @_guarded
+    def reply(self, delivery: Delivery, body: bytes) -> None:
+        entry, mailbox, ticket = cast(tuple[bytes, bytes, bytes], delivery.receipt)
+        stream = _stream(delivery.lane)
+        # A script, because a full Redis lets one go on writing once it has freed something.
+        script = """
+        redis.call('XDEL', KEYS[1], ARGV[2]); redis.call('XACK', KEYS[1], ARGV[1], ARGV[2])
+        redis.call('RPUSH', KEYS[2], ARGV[3]); redis.call('EXPIRE', KEYS[2], ARGV[4])
+        """
+        self._redis.eval(script, 2, stream, mailbox, GROUP, entry, ticket + body, REPLY_LIFETIME)
+
+    @_guarded
+    def depth(self, lane: Lane) -> int:
+        return self._redis.xlen(_stream(lane))
+
+    @_guarded
+    def announce(self, worker: str, info: bytes, lifetime: float) -> None:
+        # Allowed when Redis is full, since only live workers can empty the queue.
+        script = """#!lua flags=allow-oom
+        redis.call('SADD', KEYS[1], ARGV[1]); redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
+        """
+        milliseconds = max(1, round(1000 * lifetime))
+        self._redis.eval(script, 2, WORKERS, f"{WORKERS}:{worker}", worker, info, milliseconds)
+
+    @_guarded
+    def workers(self) -> dict[str, bytes]:
+        names = [name.decode() for name in self._redis.smembers(WORKERS)]
+        infos = self._redis.mget([f"{WORKERS}:{name}" for name in names]) if names else []
+        alive = {name: info for name, info in zip(names, infos, strict=True) if info is not None}
+        if dead := set(names) - set(alive):
+            self._redis.srem(WORKERS, *dead)
+        return alive
+
+    @_guarded
+    def keep_pixels(self, pixels: Mapping[str, bytes], budget: int) -> None:
+        self._keep_pixels(PIXELS, [budget, *(part for pair in pixels.items() for part in pair)])
+
+    @_guarded
+    def pixels(self, keys: Iterable[str]) -> dict[str, bytes]:
+        keys = list(keys)
+        values = self._redis.hmget(PIXELS[0], keys) if keys else []
+        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+
+    @_guarded
+    def drop_pixels(self, prefix: str) -> None:
+        self._drop_pixels(PIXELS, [prefix])
+
+    def close(self) -> None:
+        self._closed.set()
+        self._withdrawals.shutdown()
+
+
+def _delivery(lane: Lane, entry: bytes, fields: dict[bytes, Any], attempt: int = 1) -> Delivery:
+    return Delivery(lane, fields[b"body"], (entry, fields[b"mailbox"], fields[b"ticket"]), attempt)

@@ -1,0 +1,82 @@
+"""What the commands share: options, settings and the terminal."""
+
+import contextlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from service.errors import SetupError
+from service.settings import DEFAULT_MODEL, Settings
+from service.spec import describe_invalid
+
+# Markup is off, since file and class names may hold brackets.
+stdout = Console(markup=False, highlight=False, emoji=False)
+stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+class InputError(Exception):
+    """A file or an option that the user gave cannot be used."""
+
+
+def option(name: str, text: str, **more: Any) -> Any:
+    """`--some-name`, which is also the variable CLIPSHIFT_SOME_NAME."""
+    variable = f"CLIPSHIFT_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", help=text, envvar=variable, **more)
+
+
+Models = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model",
+        help="ViT-B-16, ViT-B-32, ViT-L-14, RN50, name:tag, hf-hub:repo or a folder. "
+        "Repeat it for more; the first is the default.",
+        show_default=DEFAULT_MODEL,
+    ),
+]
+Device = Annotated[str | None, option("device", "cpu, cuda or cuda:N.", show_default="auto")]
+Templates = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--template",
+        help="A sentence with {} for the class name. Repeat it for more.",
+        # Not `envvar`, which would split the sentence into a list of words.
+        callback=lambda given: given or os.environ.get("CLIPSHIFT_TEMPLATE", "").splitlines(),
+    ),
+]
+MethodOptions = Annotated[
+    list[str] | None, option("option", "A method's option, as NAME=VALUE. Repeat it for more.")
+]
+ClassFile = Annotated[
+    Path | None, option("classes", "Class names: text, CSV, or a JSON list or task spec.")
+]
+
+
+def load_settings(**given: Any) -> Settings:
+    """Options that were given override the environment."""
+    try:
+        return Settings(**{name: value for name, value in given.items() if value not in (None, [])})
+    except ValidationError as error:
+        raise SetupError(describe_invalid(error.errors()).message) from error
+
+
+def parse_options(pairs: Sequence[str] | None) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"Write --option {pair} as NAME=VALUE.")
+        options[name] = value
+        with contextlib.suppress(ValueError):  # a bare word is a string
+            options[name] = json.loads(value)
+    return options
+
+
+def progress_bars() -> Progress:
+    return Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=stderr)

@@ -1,0 +1,132 @@
+"""Labelled images on disk, and the orders in which they can be replayed."""
+
+import random
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from service.cli.common import InputError
+from service.cli.files import cell, find_table, plain, read_text
+from service.spec import TaskSpec
+
+PATH_COLUMNS = (
+    "path",
+    "file",
+    "filename",
+    "file name",
+    "filepath",
+    "file path",
+    "image",
+    "image path",
+)
+LABEL_COLUMNS = ("label", "class", "category", "class name")
+ABSENT_KEEPS = 0.3  # the share of classes that occur in the `absent` order
+TAIL_RATIO = 20  # of the commonest class to the rarest
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: Path
+    name: str  # as the user knows it: relative to the folder or the table
+    label: str
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """In name order, without hidden files or what archivers leave behind."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini"):
+            continue
+        if not path.is_dir():
+            yield path
+        elif not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
+            yield from files_under(path)
+
+
+def read_samples(source: Path) -> list[Sample]:
+    """From a folder per class, or a table of paths and labels."""
+    if source.is_dir():
+        names = [path.relative_to(source) for path in files_under(source)]
+        samples = [Sample(source / n, n.as_posix(), n.parts[0]) for n in names if len(n.parts) > 1]
+    else:
+        samples = _from_table(source)
+    if not samples:
+        raise InputError(f"{source} has no labelled images. Give it one folder for each class.")
+    return samples
+
+
+def _from_table(source: Path) -> list[Sample]:
+    if (rows := find_table(read_text(source), PATH_COLUMNS, LABEL_COLUMNS)) is None:
+        raise InputError(f"{source} needs a header row with the columns 'path' and 'label'.")
+    samples = []
+    for row in rows:
+        name, label = cell(row, PATH_COLUMNS).replace("\\", "/"), cell(row, LABEL_COLUMNS)
+        if not name or not label:
+            raise InputError(f"In {source}, the row of {name or label!r} lacks its path or label.")
+        samples.append(Sample(source.parent / name, name, label))
+    return samples
+
+
+def classes_of(samples: Sequence[Sample]) -> list[str]:
+    return sorted({plain(sample.label): sample.label for sample in reversed(samples)}.values())
+
+
+def with_class_ids(samples: Sequence[Sample], spec: TaskSpec) -> list[Sample]:
+    """Match labels to classes by id or name, whatever their case, spacing and underscores."""
+    ids = {plain(text): c.id for c in spec.classes for text in (c.name, c.id)}
+    ids |= {label: label for label in spec.labels}
+    matched = []
+    for sample in samples:
+        if not (label := ids.get(sample.label) or ids.get(plain(sample.label))):
+            raise InputError(f"{sample.name} has the label {sample.label!r}, which is no class.")
+        matched.append(Sample(sample.path, sample.name, label))
+    return matched
+
+
+Groups = list[list[Sample]]  # by class; the classes and each one's samples are shuffled
+
+
+def by_class(samples: Sequence[Sample], chance: random.Random) -> Groups:
+    groups: dict[str, list[Sample]] = defaultdict(list)
+    for sample in chance.sample(samples, len(samples)):
+        groups[sample.label].append(sample)
+    return chance.sample(list(groups.values()), len(groups))
+
+
+def _long_tail(groups: Groups) -> Groups:
+    typical = sorted(map(len, groups))[len(groups) // 2]
+    shares = (TAIL_RATIO ** (-rank / max(1, len(groups) - 1)) for rank in range(len(groups)))
+    return [group[: max(1, round(typical * s))] for group, s in zip(groups, shares, strict=True)]
+
+
+ORDERS: dict[str, Callable[[Groups], Groups]] = {
+    "shuffled": lambda groups: groups,
+    "sorted": lambda groups: groups,
+    "absent": lambda groups: groups[: max(1, round(ABSENT_KEEPS * len(groups)))],
+    "tail": _long_tail,
+}
+
+
+def arrange(samples: Sequence[Sample], order: str, seed: int) -> list[Sample]:
+    """`order` is one of ORDERS, or a file that lists the images' paths."""
+    if order not in ORDERS:
+        return _as_listed(samples, Path(order))
+    chance = random.Random(seed)
+    stream = [sample for group in ORDERS[order](by_class(samples, chance)) for sample in group]
+    return stream if order == "sorted" else chance.sample(stream, len(stream))
+
+
+def _as_listed(samples: Sequence[Sample], listing: Path) -> list[Sample]:
+    if not listing.is_file():
+        raise InputError(f"--order is one of {', '.join(ORDERS)} or a file; {listing} is neither.")
+    known = {unicodedata.normalize("NFC", s.name).removeprefix("./"): s for s in samples}
+    lines = (line.strip().strip('"').replace("\\", "/") for line in read_text(listing).splitlines())
+    names = [line.removeprefix("./") for line in lines if line]
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"{listing} lists {unknown[0]!r}, which is not among the labelled images.")
+    return [known[name] for name in names]
+
+
+def first_per_class(samples: Sequence[Sample], count: int | None, seed: int) -> list[Sample]:
+    return [sample for group in by_class(samples, random.Random(seed)) for sample in group[:count]]

@@ -1,0 +1,109 @@
+"""Wires back ends, a worker and an HTTP server into a running process."""
+
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+import uvicorn
+from fastapi import FastAPI
+from pythonjsonlogger.json import JsonFormatter
+
+from service.api.access import require_key_beyond_loopback
+from service.api.app import create_app, create_probe_app
+from service.broker import Broker, LocalBroker, RedisBroker
+from service.errors import SetupError
+from service.settings import Settings
+from service.store import Records, RedisStore, SqliteStore
+
+if TYPE_CHECKING:
+    from service.worker.loop import Worker
+
+logger = logging.getLogger("clipshift")
+
+
+def run_both(settings: Settings) -> None:
+    with (
+        _process(settings, settings.port) as (listener, records, broker),
+        _worker(settings, records, broker) as worker,
+    ):
+        _serve(create_app(settings, records, broker, [worker.metrics], worker.is_healthy), listener)
+
+
+def run_api(settings: Settings) -> None:
+    _require_redis(settings)
+    with _process(settings, settings.port) as (listener, records, broker):
+        _serve(create_app(settings, records, broker), listener)
+
+
+def run_worker(settings: Settings) -> None:
+    _require_redis(settings)
+    with (
+        _process(settings, settings.metrics_port) as (listener, records, broker),
+        _worker(settings, records, broker) as worker,
+    ):
+        _serve(create_probe_app(settings, [worker.metrics], worker.is_healthy), listener)
+
+
+def _require_redis(settings: Settings) -> None:
+    if not settings.redis_url:
+        raise SetupError("This command needs --redis-url. Without Redis, use `clipshift serve`.")
+
+
+@contextmanager
+def _process(settings: Settings, port: int) -> Iterator[tuple[socket.socket, Records, Broker]]:
+    """Everything that can be wrong with the set-up fails here, before a model loads."""
+    require_key_beyond_loopback(settings)
+    _log_as_json(settings.log_level)
+    # uvicorn drains on SIGTERM and then raises it again, which must still unwind the worker.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    store_url = settings.store_url or settings.redis_url
+    store = RedisStore(store_url) if store_url else SqliteStore(settings.data_dir / "store.sqlite")
+    broker = RedisBroker(settings.redis_url) if settings.redis_url else LocalBroker()
+    with closing(store), closing(broker), _bind(settings.host, port) as listener:
+        yield listener, Records(store), broker
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        message = f"Cannot listen on {host}:{port} ({error.strerror}). Choose another port."
+        raise SetupError(message) from error
+    return listener
+
+
+@contextmanager
+def _worker(settings: Settings, records: Records, broker: Broker) -> Iterator["Worker"]:
+    logger.info("loading %s", ", ".join(settings.model))
+    from service.worker.engine import Engine, load_models
+    from service.worker.loop import Worker
+
+    worker = Worker(Engine(settings, load_models(settings), records, broker))
+    worker.start()
+    try:
+        yield worker
+    finally:
+        worker.stop()
+
+
+def _serve(app: FastAPI, listener: socket.socket) -> None:
+    logger.info("listening on http://%s:%d", *listener.getsockname()[:2])
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_keep_alive=75)
+    uvicorn.Server(config).run([listener])
+
+
+def _log_as_json(level: str) -> None:
+    handler = logging.StreamHandler()
+    names = {"levelname": "level", "name": "logger"}
+    handler.setFormatter(JsonFormatter([*names, "message"], rename_fields=names, timestamp=True))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    for name in ("clipshift", "service", "adapters"):
+        logging.getLogger(name).setLevel(level.upper())

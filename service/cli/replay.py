@@ -1,0 +1,77 @@
+"""The service's own engine, driven one batch at a time with no server around it."""
+
+import uuid
+from collections.abc import Callable, Sequence
+
+from adapters.backbone import Backbone
+from service import jobs
+from service.broker import LocalBroker
+from service.cli.library import Library
+from service.results import Answer, Status
+from service.settings import Settings
+from service.spec import TaskSpec
+from service.store import Part, Records, SqliteStore
+from service.worker.engine import Engine
+
+
+class Bench:
+    """Models and an image library, on which any number of tasks can be replayed."""
+
+    def __init__(self, settings: Settings, backbones: Sequence[Backbone]) -> None:
+        self.library = Library(backbones[0], settings.cache_dir)
+        records = Records(SqliteStore(None))
+        self.engine = Engine(settings, backbones, records, LocalBroker(), self.library.views)
+
+    def task(self, spec: TaskSpec) -> "Replay":
+        task_id = uuid.uuid4().hex
+        self.engine.control(jobs.CreateTask(spec.model_dump(), task=task_id))
+        return Replay(self.engine, task_id)
+
+
+class Replay:
+    """One task. As a context manager, it deletes the task at the end."""
+
+    def __init__(self, engine: Engine, task_id: str) -> None:
+        self.engine, self.id = engine, task_id
+
+    def __enter__(self) -> "Replay":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.engine.records.delete(self.id)
+        self.engine.catalog.cache.retain(self.engine.records.heads())
+
+    def classify(
+        self, images: Sequence[jobs.Image], *, learn: bool, top_k: int = 1
+    ) -> list[Answer]:
+        job = jobs.Classify(list(images), top_k=top_k, learn=learn, task=self.id)
+        ((_, outcome),) = self.engine.classify([job])
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome.answers
+
+    def add_examples(self, images: Sequence[jobs.Image], labels: Sequence[jobs.Label]) -> None:
+        self.engine.control(jobs.AddExamples(list(images), list(labels), task=self.id))
+
+    def adapt(self) -> None:
+        while self.engine.learner.update(self.id):
+            pass
+
+    def stream(
+        self,
+        images: Sequence[jobs.Image],
+        batch_size: int = 32,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> list[Answer]:
+        """Answer each batch, then learn from it."""
+        answers = []
+        for start in range(0, len(images), batch_size):
+            batch = images[start : start + batch_size]
+            answers += self.classify(batch, learn=True)
+            self.adapt()
+            advance(len(batch))
+        return answers
+
+    @property
+    def status(self) -> Status:
+        return self.engine.records.document(self.id, Part.STATUS)

@@ -1,0 +1,138 @@
+"""The messages between the API and the workers."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from service.errors import Code, ServiceError
+from service.results import Answer
+
+
+class Preprocessing(Struct, frozen=True):
+    height: int
+    width: int
+    interpolation: str
+    resize_mode: Literal["shortest", "longest", "squash"]
+    fill: int
+
+
+class ModelInfo(Struct, frozen=True):
+    name: str
+    fingerprint: str
+    preprocessing: Preprocessing
+
+
+class WorkerInfo(Struct, frozen=True):
+    models: list[ModelInfo]  # the first is the default
+    batch_size: int
+
+
+class Image(Struct, array_like=True):
+    id: str
+    pixels: bytes = b""  # [height, width, 3] uint8
+    embedding: bytes = b""  # [d] fp32, in place of pixels once an image has been encoded
+
+
+def pixel_key(task: str, image_id: str = "") -> str:
+    """Where the broker keeps an image's pixels. Without an image, the prefix of all the task's."""
+    return f"{task}/{image_id}"
+
+
+class Job(Struct, tag=True, kw_only=True):
+    task: str
+    deadline: float = float("inf")  # Unix time after which nobody waits for the reply
+
+
+class Classify(Job):
+    images: list[Image]
+    top_k: int = 5
+    learn: bool = True
+    explain: bool = False
+    snapshot: str | None = None
+    return_embeddings: bool = False
+    spec: dict[str, Any] | None = None  # answer for these classes, with no stored task
+
+
+class Classified(Struct):
+    version: int
+    answers: list[Answer]
+    embeddings: list[bytes] = []
+
+
+class Label(Struct, frozen=True):
+    label: str | None  # None: background
+    holdout: bool = False
+
+
+class AddExamples(Job):
+    images: list[Image]
+    labels: list[Label]
+
+
+class GiveFeedback(Job):
+    image_id: str
+    label: Label
+
+
+class ForgetImage(Job):
+    image_id: str
+
+
+class CreateTask(Job):
+    spec: dict[str, Any]
+
+
+class ChangeTask(Job):
+    classes: list[dict[str, Any]] | None = None
+    options: dict[str, Any] | None = None
+    frozen: bool | None = None
+
+
+class ResetTask(Job):
+    pass
+
+
+class TakeSnapshot(Job):
+    name: str
+
+
+class ImportSnapshot(Job):
+    name: str
+    data: bytes
+
+
+class RestoreSnapshot(Job):
+    name: str
+
+
+ControlJob = (
+    AddExamples
+    | GiveFeedback
+    | ForgetImage
+    | CreateTask
+    | ChangeTask
+    | ResetTask
+    | TakeSnapshot
+    | ImportSnapshot
+    | RestoreSnapshot
+)
+
+
+class _Reply(Struct):
+    result: msgspec.Raw
+    error: tuple[Code, str] | None = None
+
+
+def pack_reply(outcome: object) -> bytes:
+    if isinstance(outcome, ServiceError):
+        return msgspec.msgpack.encode({"result": None, "error": (outcome.code, outcome.message)})
+    return msgspec.msgpack.encode({"result": outcome})
+
+
+def unpack_reply(data: bytes, kind: Any) -> Any:
+    """The job's result as a `kind`; raises the job's error."""
+    reply = msgspec.msgpack.decode(data, type=_Reply)
+    if reply.error:
+        raise ServiceError(*reply.error)
+    return msgspec.msgpack.decode(reply.result, type=kind)

@@ -1,0 +1,21 @@
+"""The limits that docs/operations.md states. Each lies well above real use."""
+
+MB = 2**20
+
+REQUEST_BYTES = 256 * MB  # a body of images, or a snapshot
+SPEC_BYTES = 16 * MB  # any other body
+IMAGE_BYTES = 64 * MB
+IMAGE_PIXELS = 128_000_000
+ASPECT_RATIO = 100
+IMAGES_PER_REQUEST = 256
+
+CLASSES = 10_000
+NAME_CHARACTERS = 200
+TEXT_CHARACTERS = 1_000  # a template or a description
+TEMPLATES = 100
+DESCRIPTIONS = 64  # per class
+PROMPTS = 100_000  # per task: each class in each template, and each description
+
+TASKS = 1_000
+SNAPSHOTS = 100  # per task
+LABELS = 20_000  # per task

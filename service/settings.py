@@ -1,0 +1,59 @@
+"""What an operator can set. Each field is also a CLIPSHIFT_* environment variable."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, Literal
+
+import platformdirs
+from pydantic import BeforeValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+DEFAULT_MODEL = "ViT-B-16"
+
+
+def _split_commas(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+Keys = Annotated[list[SecretStr], NoDecode, BeforeValidator(_split_commas)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="CLIPSHIFT_", env_ignore_empty=True, hide_input_in_errors=True
+    )
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    metrics_port: int = Field(9101, ge=0, le=65535)
+    # Several keys may be valid at once, so that one can be replaced without a gap.
+    api_key: Keys = []
+    classify_key: Keys = []
+    metrics_key: Keys = []
+
+    data_dir: Path = platformdirs.user_data_path("clipshift")
+    cache_dir: Path = platformdirs.user_cache_path("clipshift")
+    redis_url: str | None = None
+    store_url: str | None = None
+
+    model: Names = Field([DEFAULT_MODEL], min_length=1)
+    device: str = "auto"
+    batch_size: int = Field(32, ge=1)
+    learner_share: float = Field(0.15, gt=0, lt=1)
+    task_cache_mb: int = Field(1024, ge=1)
+    pixel_cache_mb: int = Field(512, ge=0)
+
+    request_timeout: float = Field(300, gt=0)
+    max_pending_images: int = Field(2048, ge=1)
+    max_pending_mb: int = Field(1024, ge=1)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

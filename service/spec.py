@@ -1,0 +1,126 @@
+"""What a user says a task is."""
+
+import codecs
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
+
+from service import limits
+from service.errors import ServiceError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+DEFAULT_TEMPLATE = "a photo of a {}."
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty")
+    return text
+
+
+def _has_one_gap(template: str) -> str:
+    if template.count("{}") != 1:
+        raise ValueError("a template needs exactly one {} for the class name")
+    return template
+
+
+# Ids become parts of keys, paths, headers and metric labels, and need no escaping in any.
+Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+Name = Annotated[str, Field(max_length=limits.NAME_CHARACTERS), AfterValidator(_not_blank)]
+Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS), AfterValidator(_not_blank)]
+Template = Annotated[Text, AfterValidator(_has_one_gap)]
+
+
+class ClassSpec(Strict):
+    id: Name = Field("", description="The label in requests and replies. Defaults to the name.")
+    name: Name = Field(description="What the model reads.")
+    descriptions: list[Text] = Field([], max_length=limits.DESCRIPTIONS)
+
+    @model_validator(mode="after")
+    def _default_id(self) -> Self:
+        self.id = self.id or self.name
+        return self
+
+
+def _distinct(classes: list[ClassSpec]) -> list[ClassSpec]:
+    for class_id, count in Counter(spec.id for spec in classes).items():
+        if count > 1:
+            raise ValueError(f"{class_id!r} is listed {count} times")
+    return classes
+
+
+_ClassOrName = Annotated[
+    ClassSpec,
+    BeforeValidator(
+        lambda given: {"name": given} if isinstance(given, str) else given,
+        json_schema_input_type=Name | ClassSpec,
+    ),
+]
+Classes = Annotated[
+    list[_ClassOrName], Field(min_length=1, max_length=limits.CLASSES), AfterValidator(_distinct)
+]
+
+
+class TaskSpec(Strict):
+    """A worker fills in `method`, `model` and `options` before the spec is stored."""
+
+    classes: Classes
+    template: (
+        Template | Annotated[list[Template], Field(min_length=1, max_length=limits.TEMPLATES)]
+    ) = DEFAULT_TEMPLATE
+    method: Name | None = None
+    model: Name | None = None
+    options: dict[str, JsonValue] = {}
+
+    @property
+    def templates(self) -> list[str]:
+        return [self.template] if isinstance(self.template, str) else self.template
+
+    @property
+    def labels(self) -> list[str]:
+        return [spec.id for spec in self.classes]
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        prompts = sum(len(self.templates) + len(spec.descriptions) for spec in self.classes)
+        if prompts > limits.PROMPTS:
+            raise ValueError(f"classes and templates make over {limits.PROMPTS:,} prompts")
+        return self
+
+
+def describe_invalid(errors: list[Any], *prefix: str) -> ServiceError:
+    """pydantic's findings as one line. It never quotes a value, which might be an image."""
+    # Each arm of a union reports its own finding. Keep that of the arm the value was meant for.
+    telling = [error for error in errors if not error["type"].endswith("_type")] or errors
+    findings = []
+    for error in telling[:3]:
+        path = [str(part) for part in (*prefix, *error["loc"]) if "[" not in str(part)]
+        place = ".".join(path[1:] if path[:1] == ["body"] else path)
+        findings.append(f"{place or 'body'}: {error['msg'].removeprefix('Value error, ')}")
+    return ServiceError("invalid_request", "; ".join(findings))
+
+
+def parse(model: type[Model], given: Mapping[str, Any] | bytes, *prefix: str) -> Model:
+    """Validate fields, or JSON."""
+    try:
+        if isinstance(given, bytes):
+            return model.model_validate_json(given.removeprefix(codecs.BOM_UTF8))
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise describe_invalid(error.errors(), *prefix) from error

@@ -1,0 +1,49 @@
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Protocol
+
+from service.errors import SetupError
+
+FORMAT = 1
+
+
+class Shelf(StrEnum):
+    """A task's data is a small head and these maps from keys to bytes."""
+
+    PARTS = "parts"  # Part -> the spec, the published version and the like
+    INBOX = "inbox"  # image id -> embedding that the learner has yet to see
+    IMAGES = "images"  # image id -> embedding: the stream buffer, and labelled images
+    VIEWS = "views"  # image id/view name -> embeddings
+    LABELS = "labels"  # image id -> the user's label
+    SNAPSHOTS = "snapshots"  # name -> file
+    SNAPSHOT_INFO = "snapshot_info"  # name -> what a listing shows
+
+
+Writes = dict[Shelf, dict[str, bytes | None]]  # None deletes a key
+
+
+class Store(Protocol):
+    def heads(self) -> dict[str, bytes]: ...
+
+    def head(self, task: str) -> bytes | None: ...
+
+    def keys(self, task: str, shelf: Shelf) -> list[str]: ...
+
+    def read(self, task: str, shelf: Shelf, keys: Iterable[str] | None = None) -> dict[str, bytes]:
+        """Those of `keys` that exist; by default, the whole shelf."""
+
+    def commit(self, task: str, expected: bytes | None, head: bytes | None, writes: Writes) -> bool:
+        """Replace the head and apply the writes, all at once, if the head is still `expected`.
+
+        A head of None stands for no task: to commit it deletes all of the task's data.
+        """
+
+    def close(self) -> None: ...
+
+
+def check_format(found: int) -> None:
+    if found != FORMAT:
+        raise SetupError(
+            f"The store has format {found} and this release reads format {FORMAT}. "
+            "Upgrade clipshift."
+        )

@@ -1,0 +1,40 @@
+"""Images to embeddings, each only once."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from adapters.backbone import Backbone
+from service.jobs import Image
+from service.limits import MB
+from service.worker import metrics, tensors
+from service.worker.catalog import TaskCache
+
+RECENT_BYTES = 16 * MB  # some thousands of embeddings, for images that are sent again
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self.recent = TaskCache(RECENT_BYTES)
+
+    def __call__(self, backbone: Backbone, images: Sequence[tuple[str, Image]]) -> Tensor:
+        """[N, d] for pairs of a task id and an image."""
+        known: dict[tuple[str, str], Tensor] = {}
+        unknown: dict[tuple[str, str], bytes] = {}
+        for task_id, image in images:
+            if image.embedding:
+                row = tensors.from_bytes([image.embedding], torch.float32, backbone.width)[0]
+                known[task_id, image.id] = row.to(backbone.device)
+            elif (row := self.recent.get(task_id, image.id, backbone.fingerprint)) is not None:
+                known[task_id, image.id] = row
+            else:
+                unknown[task_id, image.id] = image.pixels
+        if unknown:
+            metrics.BATCH_SIZE.observe(len(unknown))
+            with metrics.STAGE_SECONDS.labels("encode").time():
+                pixels = tensors.from_bytes(unknown.values(), torch.uint8, *backbone.image.size, 3)
+                for key, row in zip(unknown, backbone.image(pixels), strict=True):
+                    known[key] = row.clone()  # a view would keep its whole batch alive
+                    self.recent.put(*key, known[key], backbone.fingerprint)
+        return torch.stack([known[task_id, image.id] for task_id, image in images])

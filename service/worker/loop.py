@@ -1,0 +1,177 @@
+"""The worker's four threads: answering, control jobs, learning and the heartbeat."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import msgpack
+
+from adapters.errors import InvalidTask
+from service import jobs
+from service.broker import Delivery, Lane
+from service.errors import ServiceError
+from service.worker import metrics
+from service.worker.classifier import NO_TASK
+from service.worker.engine import Engine
+from service.worker.task import describe_model
+
+logger = logging.getLogger(__name__)
+
+POLL = 0.5  # seconds for which an idle thread waits for work before it looks around
+HEARTBEAT = 1.0
+LIFETIME = 6.0  # of an announcement: after this, others take over the worker's jobs and leases
+STALL = 240.0  # a batch that takes longer than this has hung
+MAX_ATTEMPTS = 2
+
+_JOB_TYPES: dict[Lane, Any] = {Lane.IMAGES: jobs.Classify, Lane.CONTROL: jobs.ControlJob}
+
+
+class Worker:
+    metrics = metrics.REGISTRY
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._broker = engine, engine.broker
+        models = [describe_model(backbone) for backbone in engine.catalog.models.backbones]
+        self._info = msgpack.encode(jobs.WorkerInfo(models, engine.settings.batch_size))
+        self._fingerprints = {model.fingerprint for model in models}
+        self._last_turn = time.monotonic()
+        self._due: dict[str, None] = {}  # an ordered set, so that tasks take turns
+        self._wake = threading.Condition()
+        self._stopping, self._stopped = threading.Event(), threading.Event()
+        self._threads = [
+            threading.Thread(
+                target=self._repeat, args=(step, until), name=step.__name__, daemon=True
+            )
+            for step, until in (
+                (self._answer, self._stopping),
+                (self._control, self._stopping),
+                (self._learn, self._stopping),
+                (self._beat, self._stopped),
+            )
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Finish the jobs in hand and take no more. Unfinished learning stays due."""
+        self._stopping.set()
+        self._engine.device.close()
+        *working, heartbeat = self._threads
+        for thread in working:
+            thread.join()
+        self._stopped.set()
+        heartbeat.join()
+        self._attempt(lambda: self._broker.announce(self._engine.id, self._info, 0))
+
+    def is_healthy(self) -> bool:
+        return time.monotonic() - self._last_turn < STALL
+
+    def _repeat(self, step: Callable[[], None], until: threading.Event) -> None:
+        while not until.is_set():
+            if not self._attempt(step):
+                until.wait(POLL)
+
+    def _attempt(self, step: Callable[[], None]) -> bool:
+        try:
+            step()
+        except ServiceError as error:  # a back end is down, and may come back
+            logger.warning(error.message)
+        except Exception:
+            logger.exception("unexpected failure")
+        else:
+            return True
+        return False
+
+    def _answer(self) -> None:
+        self._last_turn = time.monotonic()
+        batch: list[tuple[Delivery, jobs.Classify]] = []
+        room = self._engine.settings.batch_size
+        # Takes only what is already waiting: a lone request never waits for company.
+        while room > 0 and (taken := self._take(Lane.IMAGES, 0 if batch else POLL)):
+            batch.append(taken)
+            room -= len(taken[1].images)
+            if taken[0].attempt > 1:
+                break
+        if not batch:
+            return
+        asked = time.monotonic()
+        with self._engine.device.answering():
+            metrics.STAGE_SECONDS.labels("wait").observe(time.monotonic() - asked)
+            for place, outcome in self._engine.classify([job for _, job in batch]):
+                self._reply(batch[place][0], outcome)
+        for _, job in batch:
+            if job.learn:
+                self._mark_due(job.task)
+
+    def _control(self) -> None:
+        if not (taken := self._take(Lane.CONTROL, POLL)):
+            return
+        delivery, job = taken
+        try:
+            outcome = self._engine.control(job)
+        except Exception as error:
+            outcome = error
+        self._reply(delivery, outcome)
+        self._mark_due(job.task)
+
+    def _take(self, lane: Lane, wait: float) -> tuple[Delivery, Any] | None:
+        while delivery := self._broker.take(lane, self._engine.id, wait):
+            job = msgpack.decode(delivery.body, type=_JOB_TYPES[lane])
+            if time.time() > job.deadline:
+                self._reply(delivery, ServiceError("timeout", "The request waited too long."))
+            elif delivery.attempt > MAX_ATTEMPTS:
+                message = f"{MAX_ATTEMPTS} workers died while they held this request."
+                self._reply(delivery, ServiceError("worker_crashed", message))
+            else:
+                return delivery, job
+        return None
+
+    def _reply(self, delivery: Delivery, outcome: object) -> None:
+        if isinstance(outcome, InvalidTask):
+            outcome = ServiceError("invalid_request", str(outcome))
+        elif isinstance(outcome, Exception) and not isinstance(outcome, ServiceError):
+            logger.error("job failed", exc_info=outcome)
+            outcome = ServiceError("internal_error", "The worker failed. Its log has the cause.")
+        metrics.JOBS.labels(outcome.code if isinstance(outcome, ServiceError) else "ok").inc()
+        self._attempt(lambda: self._broker.reply(delivery, jobs.pack_reply(outcome)))
+
+    def _mark_due(self, task_id: str) -> None:
+        with self._wake:
+            self._due[task_id] = None
+            self._wake.notify()
+
+    def _learn(self) -> None:
+        with self._wake:
+            if not self._wake.wait_for(lambda: self._due, POLL):
+                return
+            task_id = next(iter(self._due))
+            del self._due[task_id]
+        records = self._engine.records
+        try:
+            head = records.head(task_id)
+            if not head.due or head.fingerprint not in self._fingerprints:
+                return
+            with self._engine.device.learning():
+                had_lease = self._engine.learner.update(task_id)
+            # Workers that found the lease taken have left their images to this one.
+            if had_lease:
+                self._mark_due(task_id)
+        except ServiceError as error:
+            if error.code != "task_not_found":
+                raise
+
+    def _beat(self) -> None:
+        # Announces only while the answering loop turns, so that readiness tells the truth.
+        if self.is_healthy():
+            self._broker.announce(self._engine.id, self._info, LIFETIME)
+        heads = self._engine.records.heads()
+        for cache in (self._engine.catalog.cache, self._engine.encoder.recent):
+            cache.retain({NO_TASK, *heads})
+        for task_id, head in heads.items():  # finds what a dead worker left undone
+            if head.due:
+                self._mark_due(task_id)
+        self._stopped.wait(HEARTBEAT)
