@@ -60,11 +60,17 @@ def _process(settings: Settings, port: int) -> Iterator[tuple[socket.socket, Rec
     _log_as_json(settings.log_level)
     # uvicorn drains on SIGTERM and then raises it again, which must still unwind the worker.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with _bind(settings.host, port) as listener, connect(settings) as (records, broker):
+        yield listener, records, broker
+
+
+@contextmanager
+def connect(settings: Settings) -> Iterator[tuple[Records, Broker]]:
     store_url = settings.store_url or settings.redis_url
     store = RedisStore(store_url) if store_url else SqliteStore(settings.data_dir / "store.sqlite")
     broker = RedisBroker(settings.redis_url) if settings.redis_url else LocalBroker()
-    with closing(store), closing(broker), _bind(settings.host, port) as listener:
-        yield listener, Records(store), broker
+    with closing(store), closing(broker):
+        yield Records(store), broker
 
 
 def _bind(host: str, port: int) -> socket.socket:

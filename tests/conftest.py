@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from adapters.backbone import load_backbone
+from tests.support.servers import RedisServer, serving
+
+MODEL = "ViT-B-32"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def backbone():
+    return load_backbone(MODEL, "cpu")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The evaluation sets, which are not part of the project."""
+    if not (folder := os.environ.get("CLIPSHIFT_TEST_DATA")):
+        pytest.skip("set CLIPSHIFT_TEST_DATA")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def client(backbone, tmp_path_factory):
+    """One server with real weights, on SQLite. Each test makes tasks of its own."""
+    with serving([backbone], data_dir=tmp_path_factory.mktemp("data")) as client:
+        yield client
