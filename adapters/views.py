@@ -29,6 +29,10 @@ class Views:
         return [view.resize((width, height), Image.Resampling.BICUBIC) for view in drawn]
 
 
+def unchanged(image: Image.Image, chance: random.Random) -> Image.Image:
+    return image
+
+
 def crop_and_flip(image: Image.Image, chance: random.Random, min_area: float) -> Image.Image:
     area, aspect = chance.uniform(min_area, 1), (4 / 3) ** chance.uniform(-1, 1)
     width = round(image.width * min(1, math.sqrt(area * aspect)))

@@ -1,6 +1,6 @@
 """A task's classes as its model reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch.nn.functional as F
@@ -8,6 +8,10 @@ from torch import Tensor
 
 from adapters.backbone import Backbone
 from adapters.errors import InvalidTask
+
+
+def no_other_model(name: str) -> Backbone:
+    raise InvalidTask(f"The model {name!r} is not loaded.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +22,8 @@ class Vocabulary:
     descriptions: Sequence[Sequence[str]]  # any number per class
     templates: Sequence[str]
     zero_shot: Tensor  # [C, d] unit class embeddings from the templates
+    pairs: Sequence[tuple[str, str]] = ()  # each class's state and object, if it is made of them
+    find_model: Callable[[str], Backbone] = no_other_model  # for teachers
 
     def logits(self, images: Tensor, classes: Tensor | None = None) -> Tensor:
         """CLIP's logits [..., C] for images [..., d]; zero-shot unless `classes` are given."""

@@ -1,6 +1,8 @@
 """What a user says a task is."""
 
 import codecs
+import itertools
+import operator
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Self, TypeVar
@@ -49,11 +51,18 @@ Template = Annotated[Text, AfterValidator(_has_one_gap)]
 
 class ClassSpec(Strict):
     id: Name = Field("", description="The label in requests and replies. Defaults to the name.")
-    name: Name = Field(description="What the model reads.")
+    name: Name = Field("", description="What the model reads. Defaults to state and object.")
     descriptions: list[Text] = Field([], max_length=limits.DESCRIPTIONS)
+    state: Name = Field("", exclude_if=operator.not_, description='The "red" of "red dress".')
+    object: Name = Field("", exclude_if=operator.not_, description='The "dress" of "red dress".')
 
     @model_validator(mode="after")
-    def _default_id(self) -> Self:
+    def _fill_in(self) -> Self:
+        if bool(self.state) != bool(self.object):
+            raise ValueError("a class needs both a state and an object, or neither")
+        self.name = self.name or f"{self.state} {self.object}".strip()
+        if not 0 < len(self.name) <= limits.NAME_CHARACTERS:
+            raise ValueError(f"a class needs a name of 1 to {limits.NAME_CHARACTERS} characters")
         self.id = self.id or self.name
         return self
 
@@ -80,7 +89,10 @@ Classes = Annotated[
 class TaskSpec(Strict):
     """A worker fills in `method`, `model` and `options` before the spec is stored."""
 
-    classes: Classes
+    classes: Classes = Field([], description="By default, every state with every object.")
+    # Shorthand for each class's `state` and `object`, which is the form that is stored.
+    states: list[Name] = Field([], exclude=True)
+    objects: list[Name] = Field([], exclude=True)
     template: (
         Template | Annotated[list[Template], Field(min_length=1, max_length=limits.TEMPLATES)]
     ) = DEFAULT_TEMPLATE
@@ -95,6 +107,29 @@ class TaskSpec(Strict):
     @property
     def labels(self) -> list[str]:
         return [spec.id for spec in self.classes]
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Empty unless every class is made of a state and an object."""
+        pairs = [(spec.state, spec.object) for spec in self.classes]
+        return pairs if all(state for state, _ in pairs) else []
+
+    @model_validator(mode="after")
+    def _compose(self) -> Self:
+        if bool(self.states) != bool(self.objects) or not (self.classes or self.states):
+            raise ValueError("a task needs classes, or both states and objects")
+        if len(self.states) * len(self.objects) > limits.CLASSES:
+            raise ValueError(f"states and objects make over {limits.CLASSES:,} pairs")
+        every = itertools.product(self.states, self.objects)
+        product = _distinct([ClassSpec(state=state, object=thing) for state, thing in every])
+        self.classes = self.classes or product
+        by_name = {pair.name: pair for pair in product}
+        for spec in self.classes:
+            if product and not spec.state:
+                if not (pair := by_name.get(spec.name)):
+                    raise ValueError(f"the class {spec.name!r} is not a state and then an object")
+                spec.state, spec.object = pair.state, pair.object
+        return self
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:

@@ -75,7 +75,8 @@ class Catalog:
     def _build(self, head: Head, parts: dict[str, bytes]) -> Task:
         backbone = self.models.matching(head.model, head.fingerprint)
         zero_shot = tensors.load(parts[Part.ZERO_SHOT], backbone.device)["classes"]
-        return Task.build(TaskSpec.model_validate_json(parts[Part.SPEC]), backbone, zero_shot)
+        spec = TaskSpec.model_validate_json(parts[Part.SPEC])
+        return Task.build(spec, backbone, zero_shot, self.models.named)
 
 
 def check_state_version(task: Task, found: int) -> None:

@@ -27,7 +27,7 @@ def create(catalog: Catalog, job: CreateTask) -> bool:
     existing = records.store.read(job.task, Shelf.PARTS, [Part.REQUEST, Part.SPEC])
     if existing.get(Part.REQUEST) == request:
         return False
-    task = Task.build(spec, catalog.models.named(spec.model))
+    task = catalog.models.new_task(spec, catalog.models.named(spec.model))
     if existing and json.decode(existing[Part.SPEC]) == task.spec.model_dump():
         return False  # the same task, with some defaults spelled out
     if existing:
@@ -53,7 +53,7 @@ def change(catalog: Catalog, job: ChangeTask) -> None:
         fields["classes"] = job.classes or fields["classes"]
         fields["options"] |= job.options or {}
         zero_shot = None if job.classes else old.vocabulary.zero_shot
-        return Task.build(parse(TaskSpec, fields), old.backbone, zero_shot)
+        return catalog.models.new_task(parse(TaskSpec, fields), old.backbone, zero_shot)
 
     def rewrite(old: Version, held: Holdings) -> tuple[Holdings, State]:
         task = changed(old.task)

@@ -1,7 +1,8 @@
 """A task's spec, made ready to run, and one version of what it has learned."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from adapters.backbone import Backbone
 from adapters.errors import InvalidTask
 from adapters.method import Classifier, Method, State
 from adapters.methods import DEFAULT_METHOD, METHODS
-from adapters.vocabulary import Vocabulary, check_readable, embed_names
+from adapters.vocabulary import Vocabulary, check_readable, embed_names, no_other_model
 from service.errors import ServiceError
 from service.jobs import ModelInfo, Preprocessing
 from service.spec import TaskSpec, parse
@@ -35,6 +36,15 @@ class Models:
                 return backbone
         raise ServiceError("model_unavailable", f"This worker lacks the task's weights of {name}.")
 
+    def new_task(
+        self, spec: TaskSpec, backbone: Backbone, zero_shot: Tensor | None = None
+    ) -> "Task":
+        """From a spec that a user has just sent, whose teachers must be among these models."""
+        task = Task.build(spec, backbone, zero_shot, self.named)
+        for teacher in cast(list[str], task.spec.options.get("teachers", [])):
+            self.named(teacher)
+        return task
+
 
 def describe_model(backbone: Backbone) -> ModelInfo:
     recipe = (backbone.preprocessing[key] for key in ("interpolation", "resize_mode", "fill_color"))
@@ -57,7 +67,13 @@ class Task:
     method: Method
 
     @classmethod
-    def build(cls, spec: TaskSpec, backbone: Backbone, zero_shot: Tensor | None = None) -> "Task":
+    def build(
+        cls,
+        spec: TaskSpec,
+        backbone: Backbone,
+        zero_shot: Tensor | None = None,
+        find_model: Callable[[str], Backbone] = no_other_model,
+    ) -> "Task":
         """Without `zero_shot` the spec is new: its classes are checked and embedded."""
         name = spec.method or DEFAULT_METHOD
         options = parse(method_named(name).Options, spec.options, "options")
@@ -75,7 +91,14 @@ class Task:
             check_readable(backbone, names, descriptions)
             zero_shot = embed_names(backbone, names, spec.templates)
         vocabulary = Vocabulary(
-            backbone, spec.labels, names, descriptions, spec.templates, zero_shot
+            backbone,
+            spec.labels,
+            names,
+            descriptions,
+            spec.templates,
+            zero_shot,
+            pairs=spec.pairs,
+            find_model=find_model,
         )
         method = method_named(name)(vocabulary, options)
         return cls(spec.model_copy(update=filled), buffer_size, vocabulary, method)
