@@ -85,6 +85,9 @@ class Method(Protocol):
     learns_from_stream: ClassVar[bool]
     needs_examples: ClassVar[bool]  # whether it answers as zero-shot until it has labels
     needs_pixels: bool  # whether `learn` calls `Lesson.look`
+    # Further views that each answer needs. The classifier is then given [B, 1 + count, d], the
+    # plain embedding first, or only [B, d] for stored images.
+    answer_views: Views | None
 
     def __init__(self, vocabulary: Vocabulary, options: Any) -> None:
         """Raises InvalidTask if the classes or options do not suit the method."""
@@ -100,3 +103,6 @@ class Method(Protocol):
 
     def classifier(self, state: State, memory: Tensor) -> Classifier:
         """`memory` [len(state.image_ids), d] holds the embeddings that the state refers to."""
+
+    def prompt_words(self, state: State) -> list[list[str]]:
+        """For the task's status: the words nearest to each learned vector. It may be empty."""

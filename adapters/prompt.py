@@ -1,9 +1,10 @@
 """The learned context that all classes share, and the loop that trains it."""
 
 import math
-import os.path
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import takewhile
 
 import torch
 from pydantic import Field
@@ -16,6 +17,10 @@ from adapters.vocabulary import Vocabulary, fill
 DEFAULT_CONTEXT = "a photo of a "
 MAX_STEPS = 40  # in one update, however many batches it merges
 IMAGES_PER_STEP = 32  # the slowest pace, which lets a settled prompt follow drift
+
+Tensors = dict[str, Tensor]
+# (parameter, gradient, moments [2, ...], step number) -> (direction, new moments)
+Optimiser = Callable[[Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor]]
 
 
 class PromptOptions(Options):
@@ -33,7 +38,7 @@ class SharedContext:
         if not words:
             rows, words = self._tokenize(vocabulary, DEFAULT_CONTEXT + template.lstrip())
         first, slots = len(self._text.start_tokens), [slot(i) for i in range(len(words))]
-        self._rows = [[*row[:first], *slots, *row[first + len(words) :]] for row in rows]
+        self.rows = [[*row[:first], *slots, *row[first + len(words) :]] for row in rows]
         self.initial: Tensor = self._text.token_embeddings[words]  # [L, W]
 
     def _tokenize(self, vocabulary: Vocabulary, template: str) -> tuple[list[list[int]], list[int]]:
@@ -41,12 +46,13 @@ class SharedContext:
         opening = self._text.words(template.partition("{}")[0].strip())
         # A word that touches the `{}` can merge with the name, and is then no part of the context.
         bodies = [row[len(self._text.start_tokens) :] for row in rows]
-        return rows, list(os.path.commonprefix([opening, *bodies]))
+        places = zip(opening, *bodies, strict=False)
+        return rows, [same[0] for same in takewhile(lambda place: len(set(place)) == 1, places)]
 
     @cached_property
     def embed(self) -> Prompts:
         """Call it with a context [..., L, W] for unit class embeddings [..., C, d]."""
-        return self._text.prompts(self._rows)
+        return self._text.prompts(self.rows)
 
 
 def steps_due(since: int, until: int, pace: float = 1.0) -> int:
@@ -58,7 +64,7 @@ def steps_due(since: int, until: int, pace: float = 1.0) -> int:
     return min(MAX_STEPS, owed(until) - owed(since))
 
 
-def untrained(**parameters: Tensor) -> dict[str, Tensor]:
+def untrained(**parameters: Tensor) -> Tensors:
     """The tensors that `descend` starts from: the parameters, Adam's moments and the clock."""
     tensors = {"steps": torch.tensor(0), "clock": torch.tensor(0)}
     for name, parameter in parameters.items():
@@ -67,12 +73,26 @@ def untrained(**parameters: Tensor) -> dict[str, Tensor]:
     return tensors
 
 
+def adam(parameter: Tensor, gradient: Tensor, moments: Tensor, step: int) -> tuple[Tensor, Tensor]:
+    mean, square = moments[0].lerp(gradient, 0.1), moments[1].lerp(gradient**2, 0.001)
+    direction = mean / (1 - 0.9**step) / ((square / (1 - 0.999**step)).sqrt() + 1e-8)
+    return direction, torch.stack([mean, square])
+
+
+def sgd(parameter: Tensor, gradient: Tensor, moments: Tensor, step: int) -> tuple[Tensor, Tensor]:
+    """With the momentum and weight decay that the papers inherit from CoOp."""
+    velocity = 0.9 * moments[0] + gradient + 5e-4 * parameter
+    return velocity, torch.stack([velocity, moments[1]])
+
+
 def descend(
-    tensors: dict[str, Tensor],
-    loss: Callable[[dict[str, Tensor]], Tensor],
+    tensors: Tensors,
+    loss: Callable[[Tensors], Tensor],
     learning_rates: list[float],
-) -> Iterator[dict[str, Tensor]]:
-    """Adam, one step per learning rate. Yields new tensors after each and changes none.
+    optimiser: Optimiser = adam,
+    after_step: Callable[[Tensors], Tensors] = lambda tensors: tensors,
+) -> Iterator[Tensors]:
+    """One step per learning rate. Yields new tensors after each and changes none.
 
     Written out because the moments travel with the state: another worker may take the next step.
     """
@@ -84,9 +104,14 @@ def descend(
         step = int(tensors["steps"]) + 1
         tensors = tensors | {"steps": torch.tensor(step)}
         for name, gradient in zip(names, gradients, strict=True):
-            mean, square = tensors[f"{name}.moments"]
-            mean, square = mean.lerp(gradient, 0.1), square.lerp(gradient**2, 0.001)
-            direction = mean / (1 - 0.9**step) / ((square / (1 - 0.999**step)).sqrt() + 1e-8)
-            tensors[name] = tensors[name] - rate * direction
-            tensors[f"{name}.moments"] = torch.stack([mean, square])
+            direction, moments = optimiser(
+                tensors[name], gradient, tensors[f"{name}.moments"], step
+            )
+            tensors |= {name: tensors[name] - rate * direction, f"{name}.moments": moments}
+        tensors = after_step(tensors)
         yield tensors
+
+
+def last(descent: Iterator[Tensors]) -> Tensors:
+    """Run it to its end, without holding on to the steps on the way."""
+    return deque(descent, maxlen=1).pop()

@@ -19,6 +19,12 @@ def rank_within_class(classes: Tensor, merit: Tensor) -> Tensor:
     return ranks
 
 
+def examples(given: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows [n] that the user has given a class, and those classes [n]."""
+    rows = (given >= 0).nonzero()[:, 0]
+    return rows, given[rows]
+
+
 def top_k_per_class(logits: Tensor, given: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """UPL's selection: assign each image its likeliest class, then keep each class's k surest.
 

@@ -5,7 +5,9 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from PIL import Image, ImageEnhance
+import torch
+from PIL import Image, ImageEnhance, ImageFilter
+from torch import Tensor
 
 from adapters.backbone import Backbone
 
@@ -20,6 +22,7 @@ class Views:
     backbone: Backbone
     augment: Augmentation
     count: int
+    stored: bool = True  # false for views that are used once
 
     def render(self, image_id: str, image: Image.Image) -> list[Image.Image]:
         # Seeded by the image, so that every worker and every replay sees the same views.
@@ -27,6 +30,11 @@ class Views:
         height, width = self.backbone.image.size
         drawn = (self.augment(image, chance) for _ in range(self.count))
         return [view.resize((width, height), Image.Resampling.BICUBIC) for view in drawn]
+
+
+def or_plain(views: Tensor, plain: Tensor) -> Tensor:
+    """[n, count, d], with an image's own embedding [n, d] standing in where its pixels are gone."""
+    return torch.where(views.any(-1, keepdim=True), views, plain[:, None])
 
 
 def unchanged(image: Image.Image, chance: random.Random) -> Image.Image:
@@ -48,3 +56,22 @@ def gentle(image: Image.Image, chance: random.Random) -> Image.Image:
     for enhance in (ImageEnhance.Brightness, ImageEnhance.Contrast):
         image = enhance(image).enhance(chance.uniform(0.8, 1.2))
     return image
+
+
+def random_crop(image: Image.Image, chance: random.Random) -> Image.Image:
+    """The training view of CoOp, CoCoOp and UPL."""
+    return crop_and_flip(image, chance, min_area=0.08)
+
+
+def simclr(image: Image.Image, chance: random.Random) -> Image.Image:
+    image = random_crop(image, chance).resize(image.size, Image.Resampling.BICUBIC)
+    if chance.random() < 0.8:
+        for enhance in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+            image = enhance(image).enhance(chance.uniform(0.2, 1.8))
+        hue, *rest = image.convert("HSV").split()
+        turn = round(256 * chance.uniform(-0.2, 0.2))
+        image = Image.merge("HSV", [hue.point(lambda h: (h + turn) % 256), *rest]).convert("RGB")
+    if chance.random() < 0.2:
+        image = image.convert("L").convert("RGB")
+    blur = ImageFilter.GaussianBlur(chance.uniform(0.1, 2))
+    return image.filter(blur) if chance.random() < 0.5 else image

@@ -30,6 +30,8 @@ class Answer(TypedDict):
     top: list[Candidate]
     zero_shot: Candidate
     cosine: float
+    state: NotRequired[Candidate]
+    object: NotRequired[Candidate]
     fit: NotRequired[float]
     explain: NotRequired[Explanation]
 
@@ -62,6 +64,7 @@ class Status(TypedDict):
     holdout: Holdout | None
     withheld: Withheld | None
     waiting_for: str | None
+    prompt: NotRequired[list[list[str]]]  # the words nearest to each learned vector
 
 
 class SnapshotInfo(TypedDict):

@@ -1,6 +1,9 @@
 """The methods that a task can name."""
 
 from adapters.method import Method
+from adapters.methods.cocoop import CoCoOp
+from adapters.methods.coop import CoOp
+from adapters.methods.plid import PLID
 from adapters.methods.swapprompt import SwapPrompt
 from adapters.methods.upl import UPL
 from adapters.methods.zero_shot import ZeroShot
@@ -9,5 +12,8 @@ METHODS: dict[str, type[Method]] = {
     "swapprompt": SwapPrompt,
     "upl": UPL,
     "zero_shot": ZeroShot,
+    "coop": CoOp,
+    "cocoop": CoCoOp,
+    "plid": PLID,
 }
 DEFAULT_METHOD = "swapprompt"

@@ -1,4 +1,4 @@
-"""SwapPrompt (Ma, Zhang, Guo and Xu, 2023), online.
+"""SwapPrompt (Ma, Zhang, Guo and Xu, 2023).
 
 UPL's selection, seen through two augmented views. A target prompt, the moving average of the
 online one, says what the online prompt should predict on the other view.
@@ -6,59 +6,56 @@ online one, says what the online prompt should predict on the other view.
 
 from typing import ClassVar
 
-import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
 from adapters import method
-from adapters.method import Lesson, State
-from adapters.methods.upl import UPL
-from adapters.prompt import PromptOptions, descend
-from adapters.views import Views, gentle
+from adapters.method import Lesson
+from adapters.methods.prompted import cross_entropies
+from adapters.methods.upl import UPL, UPLOptions
+from adapters.prompt import Tensors
+from adapters.recipe import Paper, Step
+from adapters.views import Views, gentle, or_plain, simclr
+from adapters.vocabulary import Vocabulary
+
+PAPER_TARGET_DECAY = 0.99  # its many small steps need a longer memory
 
 
-class SwapPromptOptions(PromptOptions):
+class SwapPromptOptions(UPLOptions):
     target_decay: float = Field(0.9, ge=0, le=1)
     swap_weight: float = Field(1.0, ge=0, le=100)
 
 
-def swapped_prediction_loss(
+def swapped_prediction_losses(
     online: Tensor, target: Tensor, labels: Tensor, swap_weight: float
 ) -> Tensor:
-    """`online` and `target` are the two prompts' logits [2, n, C] on the two views."""
-    predictions = online.flatten(0, 1)
-    swapped = F.cross_entropy(predictions, target.flip(0).softmax(-1).flatten(0, 1))
-    pseudo = F.cross_entropy(predictions, torch.cat([labels, labels]))
-    return 2 * (swap_weight * swapped + pseudo)  # each is a sum over the views
+    """[2, ..., n], from the two prompts' logits [2, ..., n, C] on the two views."""
+    swapped = cross_entropies(online, target.flip(0).softmax(-1))
+    return swap_weight * swapped + cross_entropies(online, labels)
 
 
 class SwapPrompt(UPL):
     Options: ClassVar[type[method.Options]] = SwapPromptOptions
     options: SwapPromptOptions
-    needs_pixels = True
+    paper = Paper(epochs=50, batch_size=32, augment=simclr, views=2)
+    paper_context_length = 4
 
-    def start(self) -> State:
-        return State(super().start().tensors | {"target": self.context.initial})
+    def __init__(self, vocabulary: Vocabulary, options: SwapPromptOptions) -> None:
+        super().__init__(vocabulary, options)
+        self.needs_pixels = True
 
-    def views(self, lesson: Lesson, rows: Tensor) -> Tensor:
-        """[2, n, d]. The plain embedding stands in for an image whose pixels are gone."""
+    def untrained(self) -> Tensors:
+        return super().untrained() | {"target": self.context.initial}
+
+    def stored_views(self, lesson: Lesson, rows: Tensor) -> Tensor:
         views = lesson.look(Views("gentle", self.vocabulary.backbone, gentle, 2), rows)
-        missing = ~views.any(-1, keepdim=True)
-        return torch.where(missing, lesson.images[rows, None], views).transpose(0, 1)
+        return or_plain(views, lesson.images[rows])
 
-    def train(
-        self, tensors: dict[str, Tensor], lesson: Lesson, rows: Tensor, labels: Tensor, steps: int
-    ) -> dict[str, Tensor]:
-        views, target = self.views(lesson, rows), tensors["target"]
+    def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:
+        online, target = (self.logits(tensors[n], lesson, images) for n in ("context", "target"))
+        losses = swapped_prediction_losses(online, target, step.labels, self.options.swap_weight)
+        return self.total(losses, lesson, step)
 
-        def logits(context: Tensor) -> Tensor:
-            return self.vocabulary.logits(views, self.context.embed(context, lesson.pause))
-
-        def loss(tensors: dict[str, Tensor]) -> Tensor:
-            online = logits(tensors["context"])
-            return swapped_prediction_loss(online, logits(target), labels, self.options.swap_weight)
-
-        for trained in descend(tensors, loss, [self.options.learning_rate] * steps):
-            target = trained["context"].lerp(target, self.options.target_decay)
-        return trained | {"target": target}
+    def after_step(self, tensors: Tensors) -> Tensors:
+        decay = PAPER_TARGET_DECAY if self.as_published else self.options.target_decay
+        return tensors | {"target": tensors["context"].lerp(tensors["target"], decay)}

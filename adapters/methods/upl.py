@@ -1,60 +1,92 @@
-"""Unsupervised Prompt Learning (Huang, Chu and Wei, 2022), online.
+"""Unsupervised Prompt Learning (Huang, Chu and Wei, 2022).
 
-Zero-shot CLIP labels the buffer, and one shared context learns from each class's surest images.
+Zero-shot CLIP, or the task's teachers, label the buffer, and a context that all classes share
+learns from each class's surest images. An ensemble of contexts trains as one batch.
 """
 
+import random
 from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from adapters import method
-from adapters.method import Lesson, State
-from adapters.methods.zero_shot import ZeroShot
-from adapters.prompt import PromptOptions, SharedContext, descend, steps_due, untrained
+from adapters.layout import FreeContext
+from adapters.method import UNLABELLED, Lesson
+from adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
+from adapters.prompt import PromptOptions, SharedContext, Tensors, steps_due
+from adapters.recipe import Paper, Step, noise
 from adapters.selection import top_k_per_class
+from adapters.teachers import TeacherOptions, Teachers
+from adapters.views import random_crop
 from adapters.vocabulary import Vocabulary
 
+SAMPLE_SHARE = 0.75  # of the selection that each member of an ensemble trains on
+START_SPREAD = 0.01  # how far the members start from the template's words
 
-class UPL(ZeroShot):
-    Options: ClassVar[type[method.Options]] = PromptOptions
+
+class UPLOptions(RecipeOptions, TeacherOptions, PromptOptions):
+    prompts: int = Field(1, ge=1, le=16)  # the size of the ensemble
+
+
+def samples(image_ids: Sequence[str], members: int) -> Tensor:
+    """Which images each member sees [members, n]. Seeded by the image, so it holds over updates."""
+    lots = [random.Random(image_id) for image_id in image_ids]
+    return torch.tensor([[lot.random() < SAMPLE_SHARE for lot in lots] for _ in range(members)])
+
+
+class UPL(Prompted):
+    Options: ClassVar[type[method.Options]] = UPLOptions
     learns_from_stream = True
+    paper = Paper(epochs=50, batch_size=32, augment=random_crop)
+    paper_context_length = 16
 
-    def __init__(self, vocabulary: Vocabulary, options: PromptOptions) -> None:
-        self.vocabulary, self.options = vocabulary, options
-        self.context = SharedContext(vocabulary)
+    def __init__(self, vocabulary: Vocabulary, options: UPLOptions) -> None:
+        published = options.recipe == "paper"
+        context = (
+            FreeContext(vocabulary, self.paper_context_length, random_start=True)
+            if published
+            else SharedContext(vocabulary)
+        )
+        if options.prompts > 1:
+            first = context.initial
+            spread = noise(first, options.prompts, *first.shape, deviation=1)
+            context.initial = 0.02 * spread if published else first + START_SPREAD * spread
+        super().__init__(vocabulary, options, context)
+        self.options, self.teachers = options, Teachers(vocabulary, options)
+        self.needs_pixels |= bool(self.teachers)
 
-    def start(self) -> State:
-        return State(super().start().tensors | untrained(context=self.context.initial))
-
-    def carry_over(self, state: State, old_ids: Sequence[str]) -> State:
-        context = state.tensors["context"]
-        if not state.tensors["steps"] or context.shape != self.context.initial.shape:
-            return self.start()
-        # With the clock at zero the whole buffer is due again, under its new labels.
-        fresh = {"classes": self.context.embed(context), "clock": torch.tensor(0)}
-        return State(state.tensors | fresh)
-
-    def learn(self, state: State, lesson: Lesson) -> State | None:
-        steps = steps_due(int(state.tensors["clock"]), lesson.clock, self.options.pace)
+    def choose(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
         logits = self.vocabulary.logits(lesson.images)
-        rows, labels = top_k_per_class(logits, lesson.labels, self.options.top_k)
-        if steps <= 0 or not len(rows):
-            return None
-        tensors = self.train(state.tensors, lesson, rows, labels, steps)
-        classes = self.context.embed(tensors["context"], lesson.pause)
-        return State(tensors | {"classes": classes, "clock": torch.tensor(lesson.clock)})
+        candidates = torch.ones_like(lesson.labels, dtype=torch.bool)
+        taught, probabilities = self.teachers.consult(lesson)
+        if len(taught):
+            logits[taught] = probabilities.log()
+            candidates = (lesson.labels != UNLABELLED).index_fill(0, taught, True)
+        given = lesson.labels[candidates]
+        rows, labels = top_k_per_class(logits[candidates], given, self.options.top_k)
+        return candidates.nonzero()[rows, 0], labels
 
-    def train(
-        self, tensors: dict[str, Tensor], lesson: Lesson, rows: Tensor, labels: Tensor, steps: int
-    ) -> dict[str, Tensor]:
-        """Full-batch steps on the chosen rows: a step costs the same for few images or many."""
+    def plan(self, since: int, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
+        """Full-batch steps: on stored embeddings, one costs the same for few images or many."""
+        count = steps_due(since, lesson.clock, self.options.pace)
+        return [Step(self.options.learning_rate, rows, labels)] * count
 
-        def loss(tensors: dict[str, Tensor]) -> Tensor:
-            classes = self.context.embed(tensors["context"], lesson.pause)
-            return F.cross_entropy(self.vocabulary.logits(lesson.images[rows], classes), labels)
+    def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:
+        logits = self.logits(tensors["context"], lesson, images)
+        return self.total(cross_entropies(logits, step.labels), lesson, step)
 
-        *_, tensors = descend(tensors, loss, [self.options.learning_rate] * steps)
-        return tensors
+    def logits(self, context: Tensor, lesson: Lesson, images: Tensor) -> Tensor:
+        """[views, members, n, C]"""
+        return self.vocabulary.logits(images[:, None], self.context.embed(context, lesson.pause))
+
+    def total(self, losses: Tensor, lesson: Lesson, step: Step) -> Tensor:
+        """Of `losses` [views, members, n], the sum over views and members of a sample's mean."""
+        if self.options.prompts == 1 or self.as_published:
+            return losses.mean(-1).sum()
+        image_ids = [lesson.image_ids[row] for row in step.rows.tolist()]
+        weights = F.normalize(samples(image_ids, self.options.prompts).to(losses), p=1)
+        return (weights * losses).sum()

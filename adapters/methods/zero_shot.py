@@ -7,6 +7,7 @@ from torch import Tensor
 
 from adapters import method
 from adapters.method import Classifier, Lesson, Scores, State
+from adapters.views import Views
 from adapters.vocabulary import Vocabulary
 
 
@@ -16,6 +17,7 @@ class ZeroShot:
     learns_from_stream: ClassVar[bool] = False
     needs_examples: ClassVar[bool] = False
     needs_pixels = False
+    answer_views: Views | None = None
 
     def __init__(self, vocabulary: Vocabulary, options: method.Options) -> None:
         self.vocabulary = vocabulary
@@ -31,3 +33,6 @@ class ZeroShot:
 
     def classifier(self, state: State, memory: Tensor) -> Classifier:
         return lambda images: Scores(self.vocabulary.logits(images, state.tensors["classes"]))
+
+    def prompt_words(self, state: State) -> list[list[str]]:
+        return []

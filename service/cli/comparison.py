@@ -1,31 +1,37 @@
-"""Runs each method over one stream."""
+"""Runs each method over one stream, learning as it goes or beforehand."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import torch
 from rich.progress import Progress
 
+from adapters.buffer import default_size
 from adapters.methods import DEFAULT_METHOD
+from adapters.metrics import SeenUnseen, seen_unseen
+from adapters.teachers import TeacherOptions
 from service import jobs
 from service.cli.common import InputError, progress_bars, stderr
 from service.cli.dataset import Sample
-from service.cli.replay import Bench
+from service.cli.replay import Bench, Replay
 from service.errors import ServiceError
 from service.results import Answer
 from service.settings import Settings
-from service.spec import TaskSpec
+from service.spec import TaskSpec, parse
 from service.worker.engine import load_models
 from service.worker.task import method_named
 
 BASELINE = "zero_shot"
+MAX_POOL = 65_536  # the largest stream buffer
 
 
 @dataclass(frozen=True)
 class Run:
     answers: list[Answer]
     seconds: float  # answering and learning, without the encoding that all methods share
+    seen_unseen: SeenUnseen | None = None
 
 
 @dataclass(frozen=True)
@@ -35,10 +41,17 @@ class Comparison:
     stream: list[Sample]
     skipped: int
     runs: dict[str, Run]  # by method, the baseline first
+    offline: bool = False
 
     def hits(self, method: str) -> list[bool]:
         pairs = zip(self.runs[method].answers, self.stream, strict=True)
         return [answer["label"] == sample.label for answer, sample in pairs]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    samples: list[Sample]  # those that are readable images
+    images: list[jobs.Image]
 
 
 def compare(
@@ -48,30 +61,64 @@ def compare(
     stream: Sequence[Sample],
     examples: Sequence[Sample],
     batch_size: int,
+    pool: Sequence[Sample] = (),
 ) -> Comparison:
+    """With a `pool`, each method learns from all of that first, and not from the stream."""
+    if len(pool) > MAX_POOL:
+        raise InputError(f"--adapt-on takes at most {MAX_POOL:,} images, not {len(pool):,}.")
+    if len(pool) > default_size(len(spec.classes)):
+        spec = spec.model_copy(update={"options": {"buffer_size": len(pool)} | spec.options})
     specs = _spec_per_method(spec, [BASELINE, *(methods or [spec.method or DEFAULT_METHOD])])
-    if spec.model and "model" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"model": [spec.model]})
+    settings = settings.model_copy(update={"model": _models_for(settings, spec)})
     bench = Bench(settings, load_models(settings))
     tasks = {method: bench.task(spec) for method, spec in specs.items()}
     runs = {}
     with progress_bars() as bars:
-        usable, images = _encode(bench, stream, bars, "Encoding")
-        taught, taught_images = _encode(bench, examples, bars, "Examples") if examples else ([], [])
+        scored = encode(bench, stream, bars, "Encoding")
+        taught, studied = (
+            encode(bench, examples, bars, "Examples"),
+            encode(bench, pool, bars, "Pool"),
+        )
         for method, task in tasks.items():
-            advance = partial(bars.advance, bars.add_task(method, total=len(images)))
+            advance = partial(bars.advance, bars.add_task(method, total=len(scored.images)))
             started = time.perf_counter()
-            if taught:
-                task.add_examples(taught_images, [jobs.Label(sample.label) for sample in taught])
-                task.adapt()
-            runs[method] = Run(
-                task.stream(images, batch_size, advance), time.perf_counter() - started
-            )
+            teach(task, taught)
+            task.study(studied.images)
+            answers = task.stream(scored.images, batch_size, advance, learn=not pool)
+            seconds = time.perf_counter() - started
+            runs[method] = Run(answers, seconds, score_pairs(task, scored, taught))
             if withheld := task.status["withheld"]:
                 stderr.print(f"{method}: the last update was withheld. {withheld['message']}")
             if needed := task.status["waiting_for"]:
                 stderr.print(f"{method} answered as zero-shot, since it needs --{needed}.")
-    return Comparison(settings.model[0], len(spec.classes), usable, len(stream) - len(usable), runs)
+    skipped = len(stream) - len(scored.samples)
+    return Comparison(
+        settings.model[0], len(spec.classes), scored.samples, skipped, runs, offline=bool(pool)
+    )
+
+
+def teach(task: Replay, examples: Encoded) -> None:
+    if examples.samples:
+        task.add_examples(examples.images, [jobs.Label(s.label) for s in examples.samples])
+        task.adapt()
+
+
+def score_pairs(task: Replay, scored: Encoded, examples: Encoded) -> SeenUnseen | None:
+    """For a task of states and objects, if some scored classes had examples and others had none."""
+    vocabulary, taught = task.version.task.vocabulary, {s.label for s in examples.samples}
+    if not vocabulary.pairs or len({sample.label in taught for sample in scored.samples}) < 2:
+        return None
+    index = {label: place for place, label in enumerate(vocabulary.ids)}
+    labels = torch.tensor([index[sample.label] for sample in scored.samples])
+    seen = torch.tensor([label in taught for label in vocabulary.ids])
+    return seen_unseen(task.logits(scored.images), labels, seen)
+
+
+def _models_for(settings: Settings, spec: TaskSpec) -> list[str]:
+    """The one that answers, then any teachers."""
+    from_spec = spec.model and "model" not in settings.model_fields_set
+    teachers = parse(TeacherOptions, {"teachers": spec.options.get("teachers", [])}, "options")
+    return [*([str(spec.model)] if from_spec else settings.model), *teachers.teachers]
 
 
 def _spec_per_method(spec: TaskSpec, methods: Sequence[str]) -> dict[str, TaskSpec]:
@@ -91,9 +138,9 @@ def _spec_per_method(spec: TaskSpec, methods: Sequence[str]) -> dict[str, TaskSp
     }
 
 
-def _encode(
-    bench: Bench, samples: Sequence[Sample], bars: Progress, title: str
-) -> tuple[list[Sample], list[jobs.Image]]:
+def encode(bench: Bench, samples: Sequence[Sample], bars: Progress, title: str) -> Encoded:
+    if not samples:
+        return Encoded([], [])
     advance = partial(bars.advance, bars.add_task(title, total=len(samples)))
     loaded = list(bench.library.load([sample.path for sample in samples], advance))
     usable, images = [], []
@@ -105,4 +152,4 @@ def _encode(
             images.append(image)
     if not usable:
         raise InputError("None of the files is a readable image.")
-    return usable, images
+    return Encoded(usable, images)

@@ -56,6 +56,16 @@ def read_samples(source: Path) -> list[Sample]:
     return samples
 
 
+def read_pool(source: Path) -> list[Sample]:
+    """Images to learn from without labels: all the files under a folder, or those of a table."""
+    if not source.is_dir():
+        return read_samples(source)
+    pool = [Sample(path, path.relative_to(source).as_posix(), "") for path in files_under(source)]
+    if not pool:
+        raise InputError(f"{source} has no images.")
+    return pool
+
+
 def _from_table(source: Path) -> list[Sample]:
     if (rows := find_table(read_text(source), PATH_COLUMNS, LABEL_COLUMNS)) is None:
         raise InputError(f"{source} needs a header row with the columns 'path' and 'label'.")
@@ -82,6 +92,12 @@ def with_class_ids(samples: Sequence[Sample], spec: TaskSpec) -> list[Sample]:
             raise InputError(f"{sample.name} has the label {sample.label!r}, which is no class.")
         matched.append(Sample(sample.path, sample.name, label))
     return matched
+
+
+def without_classes(samples: Sequence[Sample], names: list[str], spec: TaskSpec) -> list[Sample]:
+    named = with_class_ids([Sample(Path(), "--unseen", name) for name in names], spec)
+    left_out = {sample.label for sample in named}
+    return [sample for sample in samples if sample.label not in left_out]
 
 
 Groups = list[list[Sample]]  # by class; the classes and each one's samples are shuffled

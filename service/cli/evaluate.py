@@ -7,6 +7,7 @@ import typer
 
 from service.cli import dataset
 from service.cli.common import (
+    AsJson,
     ClassFile,
     Device,
     InputError,
@@ -17,7 +18,7 @@ from service.cli.common import (
     option,
     parse_options,
 )
-from service.cli.files import read_classes
+from service.cli.files import check_writable, read_classes
 from service.spec import TaskSpec, parse
 
 
@@ -44,31 +45,51 @@ def evaluate(
         Path | None, option("examples", "Labelled images to learn from first.", exists=True)
     ] = None,
     shots: Annotated[int | None, option("shots", "Examples per class, at most.", min=1)] = None,
+    unseen: Annotated[
+        list[str] | None,
+        typer.Option("--unseen", help="Leave out this class's examples. Repeat it for more."),
+    ] = None,
+    adapt_on: Annotated[
+        Path | None,
+        option("adapt-on", "Learn from all of this folder first, then only score.", exists=True),
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        option("recipe", "fast, or paper: the papers' own training.", show_default="fast"),
+    ] = None,
     model: Models = None,
     device: Device = None,
-    as_json: Annotated[bool, option("json", "Print JSON in place of the table.")] = False,
+    as_json: AsJson = False,
     predictions: Annotated[Path | None, option("predictions", "Write each answer as CSV.")] = None,
     plot: Annotated[Path | None, option("plot", "Draw accuracy over the stream.")] = None,
 ) -> None:
     """Replay labelled images as an unlabelled stream, and compare methods with zero-shot."""
     settings = load_settings(model=model, device=device)
     for output in (predictions, plot):
-        if output and not output.parent.is_dir():
-            raise InputError(f"Cannot write {output}: there is no folder {output.parent}.")
+        if output:
+            check_writable(output)
+    if (shots or unseen) and not examples:
+        raise InputError("--shots and --unseen choose among --examples, so give those too.")
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError("--plot writes .png, .svg or .pdf.")
     samples = dataset.read_samples(source)
     fields = read_classes(classes) if classes else {"classes": dataset.classes_of(samples)}
     spec = parse(TaskSpec, fields | ({"template": template} if template else {}))
-    spec.options |= parse_options(options)
+    spec.options |= parse_options(options) | ({"recipe": recipe} if recipe else {})
+    if spec.options.get("recipe") == "paper" and not (adapt_on or examples):
+        raise InputError("The papers train once, so --recipe paper needs --adapt-on or --examples.")
     stream = dataset.arrange(dataset.with_class_ids(samples, spec), order, seed)
     taught = dataset.with_class_ids(dataset.read_samples(examples), spec) if examples else []
+    taught = dataset.first_per_class(
+        dataset.without_classes(taught, unseen or [], spec), shots, seed
+    )
+    pool = dataset.read_pool(adapt_on) if adapt_on else []
 
     from service.cli import comparison, report
 
-    taught = dataset.first_per_class(taught, shots, seed)
-    result = comparison.compare(settings, spec, method or [], stream, taught, batch_size)
-    report.show(result, {"order": order, "seed": seed, "batch_size": batch_size}, as_json)
+    result = comparison.compare(settings, spec, method or [], stream, taught, batch_size, pool)
+    protocol = {"order": order, "seed": seed, "batch_size": batch_size}
+    report.show(result, protocol | ({"adapted_on": len(pool)} if pool else {}), as_json)
     if predictions:
         report.write_predictions(result, predictions)
     if plot:

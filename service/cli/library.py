@@ -85,8 +85,8 @@ class Library:
         for group in in_groups(
             views, [i for i in image_ids if i not in cached and i in self._paths]
         ):
-            pixels = self._decode(group)[0]
-            yield from self._cache.put(kind, encode_views(views, pixels, size)).items()
+            encoded = encode_views(views, self._decode(group)[0], size)
+            yield from (self._cache.put(kind, encoded) if views.stored else encoded).items()
 
     def _identify(self, path: Path) -> str | ServiceError:
         try:

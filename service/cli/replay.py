@@ -3,6 +3,9 @@
 import uuid
 from collections.abc import Callable, Sequence
 
+import torch
+from torch import Tensor
+
 from adapters.backbone import Backbone
 from service import jobs
 from service.broker import LocalBroker
@@ -11,7 +14,12 @@ from service.results import Answer, Status
 from service.settings import Settings
 from service.spec import TaskSpec
 from service.store import Part, Records, SqliteStore
+from service.worker import tensors
+from service.worker.answers import with_views
 from service.worker.engine import Engine
+from service.worker.task import Version
+
+BLOCK = 256
 
 
 class Bench:
@@ -44,11 +52,29 @@ class Replay:
     def classify(
         self, images: Sequence[jobs.Image], *, learn: bool, top_k: int = 1
     ) -> list[Answer]:
-        job = jobs.Classify(list(images), top_k=top_k, learn=learn, task=self.id)
+        job = jobs.Classify(self._with_views(images), top_k=top_k, learn=learn, task=self.id)
         ((_, outcome),) = self.engine.classify([job])
         if isinstance(outcome, Exception):
             raise outcome
         return outcome.answers
+
+    def logits(self, images: Sequence[jobs.Image]) -> Tensor:
+        """[N, C] from the current version. A reply's scores are too rounded to recover them."""
+        version = self.version
+        embeddings = self.engine.encoder(version.task.backbone, [(self.id, i) for i in images])
+        inputs = with_views(version, self._with_views(images), embeddings)
+        return torch.cat([version.classify(block).logits for block in inputs.split(BLOCK)]).cpu()
+
+    def _with_views(self, images: Sequence[jobs.Image]) -> list[jobs.Image]:
+        """The library's images have no pixels, so they bring the views that answers need."""
+        if not (views := self.version.task.method.answer_views):
+            return list(images)
+        size, image_ids = views.backbone.image.size, [image.id for image in images]
+        found = {
+            image_id: tensors.to_bytes(tensors.from_bytes([data], torch.float16, 1), torch.float32)
+            for image_id, data in self.engine.learner.view_source(self.id, size, views, image_ids)
+        }
+        return [jobs.Image(i.id, i.pixels, i.embedding + found.get(i.id, b"")) for i in images]
 
     def add_examples(self, images: Sequence[jobs.Image], labels: Sequence[jobs.Label]) -> None:
         self.engine.control(jobs.AddExamples(list(images), list(labels), task=self.id))
@@ -62,15 +88,27 @@ class Replay:
         images: Sequence[jobs.Image],
         batch_size: int = 32,
         advance: Callable[[int], None] = lambda _: None,
+        *,
+        learn: bool = True,
     ) -> list[Answer]:
         """Answer each batch, then learn from it."""
         answers = []
         for start in range(0, len(images), batch_size):
             batch = images[start : start + batch_size]
-            answers += self.classify(batch, learn=True)
+            answers += self.classify(batch, learn=learn)
             self.adapt()
             advance(len(batch))
         return answers
+
+    def study(self, images: Sequence[jobs.Image]) -> None:
+        """Take in all the images, and only then learn from them."""
+        for start in range(0, len(images), BLOCK):
+            self.classify(images[start : start + BLOCK], learn=True)
+        self.adapt()
+
+    @property
+    def version(self) -> Version:
+        return self.engine.catalog.published(self.id)[1]
 
     @property
     def status(self) -> Status:

@@ -1,6 +1,7 @@
 """A comparison as a table, as JSON, as predictions and as a plot."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -32,6 +33,10 @@ def figures(result: Comparison, method: str) -> dict[str, float]:
         "last_quarter_gain": fmean(hits[late]) - fmean(baseline[late]),
         "calibration_error": calibration_error([a["score"] for a in run.answers], hits),
     }
+    if result.offline:  # nothing is learned while the images are scored
+        del shares["last_quarter_gain"]
+    if run.seen_unseen:
+        shares |= asdict(run.seen_unseen)
     return {k: round(100 * v, 2) for k, v in shares.items()} | {"seconds": round(run.seconds, 1)}
 
 
@@ -44,7 +49,8 @@ def show(result: Comparison, protocol: dict[str, Any], as_json: bool) -> None:
     stdout.print(f"{result.model}: {len(result.stream):,} images, {result.classes} classes")
     table = Table("Method", box=box.SIMPLE_HEAD)
     for name in methods[BASELINE]:
-        table.add_column(name.replace("_", " ").capitalize(), justify="right")
+        title = "AUC" if name == "auc" else name.replace("_", " ").capitalize()
+        table.add_column(title, justify="right")
     for method, row in methods.items():
         table.add_row(method, *(f"{v:+.1f}" if "gain" in k else f"{v:.1f}" for k, v in row.items()))
     stdout.print(table)
@@ -71,7 +77,7 @@ def draw(result: Comparison, path: Path) -> None:
         colour = "grey" if method == BASELINE else None
         axes.plot(range(window, len(hits) + 1), accuracy, label=label, color=colour)
     axes.set(xlabel="Images seen", ylabel=f"Accuracy on the last {window} (%)")
-    axes.set_title(f"{result.model}, {result.classes} classes, no labels", parse_math=False)
+    axes.set_title(f"{result.model}, {result.classes} classes", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.3)
     axes.legend(frameon=False)

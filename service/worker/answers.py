@@ -6,14 +6,33 @@ import torch
 from torch import Tensor
 
 from adapters.method import Scores
+from service.jobs import Image
 from service.results import Answer, Candidate, Explanation, Neighbour
+from service.worker import tensors
 from service.worker.task import Version
+from service.worker.views import encode_views
 
 NEIGHBOURS_SHOWN = 5
 
 
-def answer(version: Version, images: Tensor, top_k: int, explain: bool) -> list[Answer]:
-    vocabulary, scores = version.task.vocabulary, version.classify(images)
+def with_views(version: Version, sent: Sequence[Image], embeddings: Tensor) -> Tensor:
+    """What the version's classifier takes: `embeddings` [B, d], or [B, 1 + count, d] with views."""
+    if not (views := version.task.method.answer_views):
+        return embeddings
+    size, width = views.backbone.image.size, views.backbone.width
+    encoded = encode_views(views, {image.id: image.pixels for image in sent if image.pixels}, size)
+    inputs = embeddings[:, None].repeat(1, 1 + views.count, 1)
+    for row, image in zip(inputs, sent, strict=True):
+        if image.pixels:
+            row[1:] = tensors.from_bytes([encoded[image.id]], torch.float16, width)
+        elif len(known := tensors.from_bytes([image.embedding], torch.float32, width)) == len(row):
+            row[:] = known  # it has been answered before, and has come back with its views
+    return inputs
+
+
+def answer(version: Version, inputs: Tensor, top_k: int, explain: bool) -> list[Answer]:
+    vocabulary, scores = version.task.vocabulary, version.classify(inputs)
+    images = inputs if inputs.ndim == 2 else inputs[:, 0]
     tops = _best(scores.logits, vocabulary.ids, top_k)
     zero_shot = _best(vocabulary.logits(images), vocabulary.ids, 1)
     best = scores.logits.argmax(1)
@@ -24,6 +43,10 @@ def answer(version: Version, images: Tensor, top_k: int, explain: bool) -> list[
         )
         for top, (plain,), cosine in zip(tops, zero_shot, cosines, strict=True)
     ]
+    if vocabulary.pairs:
+        states, objects = (_parts(scores.logits, n) for n in zip(*vocabulary.pairs, strict=True))
+        for result, state, thing in zip(answers, states, objects, strict=True):
+            result["state"], result["object"] = state, thing
     if scores.fit is not None:
         for result, fit in zip(answers, _rounded(scores.fit), strict=True):
             result["fit"] = fit
@@ -47,6 +70,14 @@ def _best(logits: Tensor, labels: Sequence[str], k: int) -> list[list[Candidate]
         [Candidate(label=labels[index], score=score) for index, score in zip(*row, strict=True)]
         for row in zip(classes.tolist(), probabilities.tolist(), strict=True)
     ]
+
+
+def _parts(logits: Tensor, names: Sequence[str]) -> list[Candidate]:
+    """The best class's state, or object, scored by all the classes that share it."""
+    numbers = {name: number for number, name in enumerate(names)}
+    parts, best = torch.tensor([numbers[n] for n in names], device=logits.device), logits.argmax(1)
+    scores = _rounded((logits.softmax(1) * (parts == parts[best, None])).sum(1).clamp_max(1))
+    return [Candidate(label=names[c], score=s) for c, s in zip(best.tolist(), scores, strict=True)]
 
 
 def _explain(version: Version, images: Tensor, scores: Scores) -> list[Explanation]:

@@ -15,7 +15,7 @@ from service.jobs import Classified, Classify, Image
 from service.spec import TaskSpec, parse
 from service.store import Head, Shelf, Writes
 from service.worker import metrics, snapshots, tensors
-from service.worker.answers import answer
+from service.worker.answers import answer, with_views
 from service.worker.catalog import Catalog
 from service.worker.encoder import Encoder
 from service.worker.holdings import pack_entry
@@ -75,13 +75,14 @@ class Classifier:
         return version
 
     def _finish(self, job: Classify, version: Version, embeddings: Tensor) -> Classified:
+        inputs = with_views(version, job.images, embeddings)
         with metrics.STAGE_SECONDS.labels("score").time():
-            result = Classified(version.number, answer(version, embeddings, job.top_k, job.explain))
+            result = Classified(version.number, answer(version, inputs, job.top_k, job.explain))
         if job.learn:
             with metrics.STAGE_SECONDS.labels("store").time():
                 self._take_in(job, embeddings.cpu())
         if job.return_embeddings:
-            result.embeddings = [tensors.to_bytes(row, torch.float32) for row in embeddings]
+            result.embeddings = [tensors.to_bytes(row, torch.float32) for row in inputs]
         return result
 
     def _take_in(self, job: Classify, embeddings: Tensor) -> None:

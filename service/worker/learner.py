@@ -182,7 +182,9 @@ class _Update:
         missing = [image_id for image_id, key in keys.items() if key not in known]
         size = self.task.backbone.image.size
         for image_id, embeddings in self.learner.view_source(self.task_id, size, views, missing):
-            known[keys[image_id]] = self.new_views[keys[image_id]] = embeddings
+            known[keys[image_id]] = embeddings
+            if views.stored:
+                self.new_views[keys[image_id]] = embeddings
             self._pause()
         width = views.backbone.width
         zeros = bytes(views.count * width * torch.float16.itemsize)

@@ -59,6 +59,8 @@ def review(version: Version, holdings: Holdings) -> Review:
         withheld=None,
         waiting_for="examples" if task.method.needs_examples and not examples else None,
     )
+    if words := task.method.prompt_words(version.state):
+        status["prompt"] = words
     return Review(status, objection)
 
 

@@ -1,0 +1,100 @@
+"""Context Optimization (Zhou, Yang, Loy and Liu, 2022): a context learned from examples."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from adapters import method
+from adapters.backbone import Prompts
+from adapters.layout import FreeContext, Position, nearest_words
+from adapters.method import Lesson, State
+from adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
+from adapters.prompt import Tensors
+from adapters.recipe import Paper, Step, annealed
+from adapters.selection import examples
+from adapters.views import random_crop
+from adapters.vocabulary import Vocabulary
+
+MIN_SHARE = 0.1  # of `steps`, that even one new label sets off
+
+
+class FewShotOptions(RecipeOptions):
+    steps: int = Field(200, ge=1, le=10_000)  # when all the examples are new
+    learning_rate: float = Field(1e-2, gt=0, le=1)
+    context_length: int | None = Field(16, ge=1, le=64)  # null: the template's opening words
+
+
+class CoOpOptions(FewShotOptions):
+    position: Position = "end"
+    class_specific: bool = False
+
+
+class FewShot(Prompted):
+    """Learns from the user's labels alone."""
+
+    needs_examples = True
+    batch_size: ClassVar[int] = 4096
+    context: FreeContext
+
+    def __init__(self, vocabulary: Vocabulary, options: FewShotOptions, context: FreeContext):
+        super().__init__(vocabulary, options, context)
+        self.options = options
+        self._prompts_of = lru_cache(1)(
+            lambda classes: vocabulary.backbone.text.prompts([context.rows[c] for c in classes])
+        )
+
+    def choose(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
+        return examples(lesson.labels)
+
+    def plan(self, since: int, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
+        new = min(1, max(MIN_SHARE, (lesson.clock - since) / len(rows)))
+        count = math.ceil(new * self.options.steps)
+        return annealed(self.options.learning_rate, count, rows, labels, self.batch_size)
+
+    def contest(self, lesson: Lesson, step: Step) -> tuple[Prompts, Tensor]:
+        """The prompts that compete in training, and the step's labels as indices of them.
+
+        A class with no examples stays out, or the context would learn never to predict it.
+        """
+        taught = examples(lesson.labels)[1].unique()
+        if len(taught) < 2:
+            return self.context.embed, step.labels
+        return self._prompts_of(tuple(taught.tolist())), torch.searchsorted(taught, step.labels)
+
+    def prompt_words(self, state: State) -> list[list[str]]:
+        contexts = state.tensors["context"].unflatten(0, (-1, self.context.length))
+        return nearest_words(self.vocabulary.backbone, contexts.mean(0))
+
+
+class CoOp(FewShot):
+    Options: ClassVar[type[method.Options]] = CoOpOptions
+    options: CoOpOptions
+    paper = Paper(epochs=200, batch_size=32, augment=random_crop)
+
+    def __init__(self, vocabulary: Vocabulary, options: CoOpOptions) -> None:
+        layout = options.context_length, options.position, options.class_specific
+        context = FreeContext(vocabulary, *layout, random_start=options.recipe == "paper")
+        super().__init__(vocabulary, options, context)
+
+    def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:
+        prompts, labels = self.contest(lesson, step)
+        logits = self.vocabulary.logits(images, prompts(tensors["context"], lesson.pause))
+        return cross_entropies(logits, labels).mean()
+
+    def carry_over(self, state: State, old_ids: Sequence[str]) -> State:
+        old, length = state.tensors["context"], self.context.length
+        if not self.options.class_specific:
+            return super().carry_over(state, old_ids)
+        if len(old) != len(old_ids) * length:
+            return self.start()
+        # Each class keeps its own context, and a new one starts at the mean of the others'.
+        own = dict(zip(old_ids, old.split(length), strict=True))
+        typical = old.unflatten(0, (-1, length)).mean(0)
+        context = torch.cat([own.get(class_id, typical) for class_id in self.vocabulary.ids])
+        kept = {"context": context, "steps": state.tensors["steps"]}
+        return super().carry_over(State(self.untrained() | kept), old_ids)

@@ -1,0 +1,114 @@
+"""What UPL, SwapPrompt, CoOp and CoCoOp share: a context, trained on images with labels.
+
+They differ in where the labels come from (`choose`), what each step sees (`plan`,
+`stored_views`) and what it minimises (`loss`).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import ClassVar, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from adapters import method
+from adapters.backbone import Pause, never_pause
+from adapters.method import Lesson, State
+from adapters.methods.zero_shot import ZeroShot
+from adapters.prompt import SharedContext, Tensors, adam, descend, last, sgd, untrained
+from adapters.recipe import Paper, Step
+from adapters.views import Views, or_plain
+from adapters.vocabulary import Vocabulary
+
+
+class RecipeOptions(method.Options):
+    recipe: Literal["fast", "paper"] = "fast"
+
+
+class Prompted(ZeroShot, ABC):
+    paper: ClassVar[Paper]
+
+    def __init__(self, vocabulary: Vocabulary, options: RecipeOptions, context: SharedContext):
+        self.vocabulary, self.context = vocabulary, context
+        self.as_published = self.needs_pixels = options.recipe == "paper"
+
+    @abstractmethod
+    def choose(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
+        """The rows [n] to train on, and their labels [n]."""
+
+    @abstractmethod
+    def plan(self, since: int, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
+        """The fast recipe's steps, given the clock at the last update."""
+
+    @abstractmethod
+    def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:
+        """`images` [views, n, d] are views of the step's rows."""
+
+    def untrained(self) -> Tensors:
+        return untrained(context=self.context.initial)
+
+    def after_step(self, tensors: Tensors) -> Tensors:
+        return tensors
+
+    def classes(self, tensors: Tensors, pause: Pause = never_pause) -> Tensor:
+        """[C, d]. An ensemble's mean is not normalised, so that its logits are the mean logits."""
+        classes = self.context.embed(tensors["context"], pause)
+        return classes if classes.ndim == 2 else classes.mean(0)
+
+    def stored_views(self, lesson: Lesson, rows: Tensor) -> Tensor:
+        """What the fast recipe trains on [n, views, d]."""
+        return lesson.images[rows, None]
+
+    def fresh_views(self, lesson: Lesson, step: Step) -> Tensor:
+        name, paper = f"epoch-{step.epoch}", self.paper
+        fresh = Views(name, self.vocabulary.backbone, paper.augment, paper.views, stored=False)
+        return or_plain(lesson.look(fresh, step.rows), lesson.images[step.rows])
+
+    def start(self) -> State:
+        return State(super().start().tensors | self.untrained())
+
+    def carry_over(self, state: State, old_ids: Sequence[str]) -> State:
+        if not state.steps or state.tensors["context"].shape != self.context.initial.shape:
+            return self.start()
+        # With the clock at zero everything is due again, under its new labels.
+        fresh = {"classes": self.classes(state.tensors), "clock": torch.tensor(0)}
+        return State(state.tensors | fresh)
+
+    def learn(self, state: State, lesson: Lesson) -> State | None:
+        since = int(state.tensors["clock"])
+        if lesson.clock <= since:
+            return None
+        rows, labels = self.choose(lesson)
+        if not len(rows):
+            return None
+        if self.as_published:  # the papers train once, so every update starts afresh
+            tensors = self.untrained() | {"steps": state.tensors["steps"]}
+            steps = self.paper.steps(rows, labels)
+        else:
+            tensors, steps = state.tensors, self.plan(since, lesson, rows, labels)
+        if not steps:
+            return None
+        tensors = self.train(tensors, lesson, steps)
+        classes = self.classes(tensors, lesson.pause)
+        return State(tensors | {"classes": classes, "clock": torch.tensor(lesson.clock)})
+
+    def train(self, tensors: Tensors, lesson: Lesson, steps: list[Step]) -> Tensors:
+        # Full-batch steps repeat one `rows`, whose views are then read only once.
+        upcoming, stored = iter(steps), lru_cache(1)(partial(self.stored_views, lesson))
+
+        def loss(tensors: Tensors) -> Tensor:
+            step = next(upcoming)
+            views = self.fresh_views(lesson, step) if self.as_published else stored(step.rows)
+            return self.loss(tensors, lesson, step, views.transpose(0, 1))
+
+        rates, optimiser = [step.rate for step in steps], sgd if self.as_published else adam
+        return last(descend(tensors, loss, rates, optimiser, self.after_step))
+
+
+def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
+    """[..., n] for logits [..., n, C], against labels [n] or probabilities [..., n, C]."""
+    if not targets.is_floating_point():
+        targets = F.one_hot(targets, logits.shape[-1])
+    return -(targets * logits.log_softmax(-1)).sum(-1)

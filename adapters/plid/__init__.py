@@ -1,0 +1,1 @@
+"""The parts of PLID, which adapters/methods/plid.py puts together."""
