@@ -89,7 +89,9 @@ Classes = Annotated[
 class TaskSpec(Strict):
     """A worker fills in `method`, `model` and `options` before the spec is stored."""
 
-    classes: Classes = Field([], description="By default, every state with every object.")
+    classes: Classes = Field(
+        default_factory=list, description="By default, every state with every object."
+    )
     # Shorthand for each class's `state` and `object`, which is the form that is stored.
     states: list[Name] = Field([], exclude=True)
     objects: list[Name] = Field([], exclude=True)
