@@ -2,13 +2,16 @@
 
 from typing import Any, Literal, NotRequired
 
-from pydantic import ConfigDict, Field, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, with_config
 from typing_extensions import TypedDict
 
 from service import limits
 from service.errors import Code
 from service.results import Answer, SnapshotInfo, Status
-from service.spec import Classes, ClassSpec, Identifier, Name, Strict, TaskSpec
+from service.spec import Classes, ClassSpec, Identifier, Name, Strict, TaskSpec, Template
+
+_IMAGE = "data:image/jpeg;base64,/9j/4AAQ..."
+_IMAGE_ID = "9f2c41d07be5a3c8e1f06b92d4a7c350"
 
 
 def _example(**fields: Any) -> ConfigDict:
@@ -32,13 +35,15 @@ class TaskChange(Strict):
 class ClassifyOptions(Strict):
     task: Name
     top_k: int = Field(5, ge=1, le=limits.CLASSES)
-    adapt: Literal["background", "before", "off"] = "background"
+    adapt: Literal["background", "before", "off"] = Field(
+        "background", description="Learn from the images after answering, before, or not at all."
+    )
     snapshot: Identifier | None = Field(None, description="Answer with this snapshot.")
-    explain: bool = False
+    explain: bool = Field(False, description="Add what the prompt and the memory each gave.")
 
 
 class ClassifyRequest(ClassifyOptions):
-    model_config = _example(task="pets", images=["data:image/jpeg;base64,/9j/4AAQ..."], top_k=2)
+    model_config = _example(task="pets", images=[_IMAGE], top_k=2)
 
     images: list[str] = Field(
         min_length=1, max_length=limits.IMAGES_PER_REQUEST, description="Base64 or data URIs."
@@ -52,6 +57,8 @@ class Example(Strict):
 
 
 class ExamplesRequest(Strict):
+    model_config = _example(examples=[{"image": _IMAGE, "label": "cat"}])
+
     examples: list[Example] = Field(min_length=1, max_length=limits.IMAGES_PER_REQUEST)
 
 
@@ -63,7 +70,7 @@ class ExamplesForm(Strict):
 
 
 class Feedback(Strict):
-    model_config = _example(image_id="9f2c41d07be5a3c8e1f06b92d4a7c350", label="cat")
+    model_config = _example(image_id=_IMAGE_ID, label="cat")
 
     image_id: Name
     label: Name | None
@@ -76,11 +83,38 @@ class NewSnapshot(Strict):
     name: Identifier
 
 
+# Hugging Face's clients may send fields of their own, so these four ignore unknown ones.
+class HfParameters(BaseModel):
+    candidate_labels: list[Name] = Field(min_length=1, max_length=limits.CLASSES)
+    hypothesis_template: Template = "This is a photo of {}."
+
+
+class HfRequest(BaseModel):
+    model_config = _example(inputs=_IMAGE, parameters={"candidate_labels": ["cat", "dog"]})
+
+    inputs: str = Field(description="One image, as base64 or a data URI.")
+    parameters: HfParameters
+
+
+class HfTaskParameters(BaseModel):
+    candidate_labels: list[Name] | None = Field(
+        None, max_length=limits.CLASSES, description="Some of the task's classes. By default, all."
+    )
+
+
+class HfTaskRequest(BaseModel):
+    model_config = _example(inputs=_IMAGE)
+
+    inputs: str = Field(description="One image, as base64 or a data URI.")
+    parameters: HfTaskParameters = Field(default_factory=HfTaskParameters)
+
+
 class Problem(TypedDict):
     code: Code
     message: str
 
 
+@with_config(_example(error={"code": "task_not_found", "message": "There is no task 'pets'."}))
 class Failure(TypedDict):
     error: Problem
 
@@ -98,6 +132,24 @@ class ImageAnswer(Position, Answer):
     image_id: str
 
 
+_ANSWERED = {
+    "index": 0,
+    "filename": "a.jpg",
+    "image_id": _IMAGE_ID,
+    "label": "cat",
+    "score": 0.91,
+    "top": [{"label": "cat", "score": 0.91}, {"label": "dog", "score": 0.09}],
+    "zero_shot": {"label": "dog", "score": 0.52},
+    "cosine": 0.27,
+}
+_FAILED = {
+    "index": 1,
+    "filename": "b.jpg",
+    "error": {"code": "truncated_image", "message": "The file ends before the image does."},
+}
+
+
+@with_config(_example(task="pets", version=12, results=[_ANSWERED, _FAILED]))
 class ClassifyReply(TypedDict):
     task: str
     version: int

@@ -48,15 +48,21 @@ def _from_base64(text: str) -> bytes:
         raise ServiceError("invalid_image", "The image is not valid base64.") from error
 
 
+async def decode_each(
+    uploads: Sequence[Upload], recipe: jobs.Preprocessing
+) -> list[jobs.Image | ServiceError]:
+    loop = asyncio.get_running_loop()
+    with metrics.STAGE_SECONDS.labels("decode").time():
+        return await asyncio.gather(
+            *(loop.run_in_executor(_decoders, upload.decode, recipe) for upload in uploads)
+        )
+
+
 async def decode_all(
     uploads: Sequence[Upload], recipe: jobs.Preprocessing
 ) -> tuple[dict[int, jobs.Image], list[ImageFailure]]:
     """The good images by their index, and a result for each bad one."""
-    loop = asyncio.get_running_loop()
-    with metrics.STAGE_SECONDS.labels("decode").time():
-        decoded = await asyncio.gather(
-            *(loop.run_in_executor(_decoders, upload.decode, recipe) for upload in uploads)
-        )
+    decoded = await decode_each(uploads, recipe)
     good = {index: item for index, item in enumerate(decoded) if isinstance(item, jobs.Image)}
     return good, [
         ImageFailure(index=index, filename=uploads[index].filename, error=problem(item))
@@ -102,16 +108,18 @@ async def read_json(request: Request, model: type[Model]) -> Model:
         return await run_in_threadpool(parse, model, await request.body())
 
 
-def documented_body(json: type[BaseModel], **form_fields: dict[str, Any]) -> dict[str, Any]:
-    """OpenAPI for a route that reads its own body, as JSON or as a form with files."""
+def documented_json(json: type[BaseModel]) -> dict[str, Any]:
+    """OpenAPI for a route that reads its own body."""
+    schema = {"$ref": f"#/components/schemas/{json.__name__}"}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def documented_body(json: type[BaseModel], form: type[BaseModel]) -> dict[str, Any]:
+    """The same, for a route that also takes a form with files."""
+    fields = form.model_json_schema()
     files = {"type": "array", "items": {"type": "string", "format": "binary"}}
-    form = {
-        "type": "object",
-        "properties": {"images": files, **form_fields},
-        "required": ["images"],
-    }
-    content = {
-        "multipart/form-data": {"schema": form},
-        "application/json": {"schema": {"$ref": f"#/components/schemas/{json.__name__}"}},
-    }
-    return {"requestBody": {"required": True, "content": content}}
+    fields["properties"]["images"] = files
+    fields["required"].append("images")
+    body = documented_json(json)
+    body["requestBody"]["content"]["multipart/form-data"] = {"schema": fields}
+    return body

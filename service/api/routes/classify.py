@@ -18,9 +18,7 @@ from service.spec import parse
 
 router = APIRouter(tags=["classify"])
 
-_BODY = uploads.documented_body(
-    ClassifyRequest, **ClassifyOptions.model_json_schema()["properties"]
-)
+_BODY = uploads.documented_body(ClassifyRequest, ClassifyOptions)
 
 
 @router.post("/classify", response_model=ClassifyReply, openapi_extra=_BODY)

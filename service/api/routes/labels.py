@@ -2,7 +2,7 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
 from service import jobs
-from service.api import uploads
+from service.api import openapi, uploads
 from service.api.backend import Calling
 from service.api.schema import (
     AddedExample,
@@ -21,7 +21,7 @@ from service.spec import parse
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["labels"])
 
-_BODY = uploads.documented_body(ExamplesRequest, **ExamplesForm.model_json_schema()["properties"])
+_BODY = uploads.documented_body(ExamplesRequest, ExamplesForm)
 
 
 def _labelled(image_id: str, label: jobs.Label) -> LabelledImage:
@@ -67,7 +67,7 @@ def list_examples(task_id: str, call: Calling) -> ExampleList:
     return {"examples": [_labelled(*item) for item in sorted(call.records.labels(task_id).items())]}
 
 
-@router.post("/feedback")
+@router.post("/feedback", responses=openapi.failures(410))
 async def give_feedback(task_id: str, feedback: Feedback, call: Calling) -> LabelledImage:
     """Label an image that the task has classified and still holds."""
     image_id, holdout = feedback.image_id, feedback.holdout

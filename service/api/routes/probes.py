@@ -1,4 +1,5 @@
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 
@@ -19,7 +20,7 @@ async def alive(request: Request) -> Health:
     return {"status": "ok"}
 
 
-@process_router.get("/metrics", response_class=Response)
+@process_router.get("/metrics", response_class=PlainTextResponse)
 def metrics(request: Request) -> Response:
     """Prometheus metrics."""
     text = b"".join(map(generate_latest, request.app.state.collectors))

@@ -1,0 +1,86 @@
+"""Hugging Face's zero-shot-image-classification format, so that its clients only change a URL."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from starlette.concurrency import run_in_threadpool
+
+from service import jobs, limits
+from service.api import metrics, uploads
+from service.api.backend import Call, Calling
+from service.api.schema import HfRequest, HfTaskRequest
+from service.errors import ServiceError
+from service.results import Candidate
+from service.store import Part
+
+router = APIRouter(tags=["hugging face"])
+
+_ROUNDED_AWAY = 5e-7  # a score below this arrives as zero
+
+
+@router.post("/hf", openapi_extra=uploads.documented_json(HfRequest))
+async def hf_zero_shot(
+    call: Calling, model: Annotated[str | None, Query(description="A served model.")] = None
+) -> list[Candidate]:
+    """Plain zero-shot scores for the candidate labels, best first. Nothing is kept."""
+    request = await uploads.read_json(call.request, HfRequest)
+    served = await _served(call, model)
+    spec = {
+        "classes": request.parameters.candidate_labels,
+        "template": request.parameters.hypothesis_template,
+        "method": "zero_shot",
+        "model": served.name,
+    }
+    return await _rank(call, request.inputs, served, task="", spec=spec)
+
+
+@router.post("/tasks/{task_id}/hf", openapi_extra=uploads.documented_json(HfTaskRequest))
+async def hf_task(task_id: str, call: Calling) -> list[Candidate]:
+    """The task's scores, best first. The task learns from the image, and keeps its template."""
+    model = await call.backend.model_for(await call.backend.head(task_id))
+    request = await uploads.read_json(call.request, HfTaskRequest)
+    asked = await _by_class_id(call, task_id, request.parameters.candidate_labels or [])
+    ranked = await _rank(call, request.inputs, model, task=task_id)
+    return _among(ranked, asked) if asked else ranked
+
+
+async def _served(call: Call, name: str | None) -> jobs.ModelInfo:
+    models = [model for worker in await call.backend.workers() for model in worker.models]
+    for model in models:
+        if name in (model.name, None):
+            return model
+    names = ", ".join(dict.fromkeys(model.name for model in models))
+    raise ServiceError("invalid_request", f"model: this server runs only {names}")
+
+
+async def _by_class_id(call: Call, task_id: str, labels: list[str]) -> dict[str, str]:
+    """The caller's word for each class that it asks about: the class's id or its name."""
+    spec = await run_in_threadpool(call.records.document, task_id, Part.SPEC)
+    ids = {known[word]: known["id"] for word in ("name", "id") for known in spec["classes"]}
+    if unknown := [label for label in labels if label not in ids]:
+        message = f"The task has no class {unknown[0]!r}. Add it, or use /hf for any labels."
+        raise ServiceError("invalid_request", message)
+    return {ids[label]: label for label in labels}
+
+
+async def _rank(
+    call: Call, inputs: str, model: jobs.ModelInfo, task: str, spec: dict[str, object] | None = None
+) -> list[Candidate]:
+    with call.backend.admit(task, 1):
+        (image,) = await uploads.decode_each([uploads.Upload(inputs)], model.preprocessing)
+        if isinstance(image, ServiceError):
+            raise image
+        job = jobs.Classify([image], top_k=limits.CLASSES, learn=not spec, spec=spec, task=task)
+        with metrics.STAGE_SECONDS.labels("worker").time():
+            (answer,) = (await call.classify(job)).answers
+    metrics.IMAGES.inc()
+    return answer["top"]
+
+
+def _among(ranked: list[Candidate], asked: dict[str, str]) -> list[Candidate]:
+    """The scores of the classes asked about, which these clients expect to add up to one."""
+    scores = {
+        asked[c["label"]]: max(c["score"], _ROUNDED_AWAY) for c in ranked if c["label"] in asked
+    }
+    total = sum(scores.values())
+    return [Candidate(label=label, score=round(s / total, 6)) for label, s in scores.items()]
