@@ -56,6 +56,9 @@ MethodOptions = Annotated[
 ClassFile = Annotated[
     Path | None, option("classes", "Class names: text, CSV, or a JSON list or task spec.")
 ]
+Method = Annotated[str | None, option("method", "How to adapt.", show_default="auto")]
+AsJson = Annotated[bool, option("json", "Print JSON in place of the table.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is in the way.")]
 
 
 def load_settings(**given: Any) -> Settings:

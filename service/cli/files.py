@@ -3,20 +3,29 @@
 import csv
 import io
 import json
+import os
+import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import webencodings
 
 from service import limits
-from service.cli.common import InputError
+from service.cli.common import InputError, parse_options, stderr
 from service.errors import ServiceError
+from service.spec import TaskSpec, parse
 
 DELIMITERS = ",;\t|"
 NAME_COLUMNS = ("name", "names", "class name", "class names", "class", "classes", "label", "labels")
 ID_COLUMNS = ("id", "class id")
+TITLE_ROWS = 5  # how far down a header may stand
+
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
+_FENCE = re.compile(r"^```\w*\s*?$", re.MULTILINE)  # left by copying from a chat or a wiki
+_BULLET = re.compile(r"([-*•]|\d+[.)])\s+")
 
 
 def read_text(path: Path) -> str:
@@ -26,7 +35,13 @@ def read_text(path: Path) -> str:
         raise InputError(
             f"{path} is not Unicode text. Save it as UTF-8 (Excel: CSV UTF-8)."
         ) from error
-    return unicodedata.normalize("NFC", text)
+    if found := _CONTROL.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(
+            f"{path}, line {line}, holds the control character {found[0]!r}. "
+            "Save the file as plain UTF-8 text."
+        )
+    return _FENCE.sub("", unicodedata.normalize("NFC", text))
 
 
 def read_image_file(path: Path) -> bytes:
@@ -58,14 +73,13 @@ def split_rows(text: str, delimiter: str) -> list[list[str]]:
 
 
 def find_table(text: str, *wanted: Sequence[str]) -> list[dict[str, str]] | None:
-    """The rows under the first header that has one of each group of `wanted` column names."""
+    """The rows under the first header of several columns with one of each group of `wanted`."""
     for delimiter in DELIMITERS:
         rows = split_rows(text, delimiter)
-        for place, row in enumerate(rows[:5]):  # a title may stand above the header
+        for place, row in enumerate(rows[:TITLE_ROWS]):
             header = [plain(cell) for cell in row]
             is_header = all(set(names) & set(header) for names in wanted)
-            # In a plain list, only the first line can be a header: "label" may be a class.
-            if is_header and (place == 0 or sum(map(bool, header)) > 1):
+            if is_header and sum(map(bool, header)) > 1:
                 return [dict(zip(header, cells, strict=False)) for cells in rows[place + 1 :]]
     return None
 
@@ -74,9 +88,19 @@ def cell(row: dict[str, str], names: Sequence[str]) -> str:
     return next((row[name] for name in names if name in row), "")
 
 
+def read_spec(classes: Path | None, options: Sequence[str] | None, **given: Any) -> TaskSpec:
+    """A task's spec from the `--classes` file, overridden by the options that were given."""
+    if not classes or not classes.exists():
+        missing = f"There is no file {classes}. " if classes else ""
+        raise InputError(f"{missing}Give --classes a file with one class name on each line.")
+    spec = parse(TaskSpec, read_classes(classes) | {k: v for k, v in given.items() if v})
+    spec.options |= parse_options(options)
+    return spec
+
+
 def read_classes(path: Path) -> dict[str, Any]:
     """The fields of a task's spec: its classes and, from a JSON spec, whatever else it holds."""
-    text = read_text(path)
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
     if path.suffix.lower() == ".json":
         try:
             found = json.loads(text)
@@ -84,18 +108,33 @@ def read_classes(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} is not valid JSON: {error}") from error
         fields = found if isinstance(found, dict) else {"classes": found}
         return {name: value for name, value in fields.items() if name != "id"}
-    classes = _class_table(path, text) if path.suffix.lower() in (".csv", ".tsv") else _lines(text)
+    is_table = path.suffix.lower() in (".csv", ".tsv")
+    classes = _class_table(path, text) if is_table else _under_heading(path, _lines(text))
     if not classes:
         raise InputError(f"{path} lists no classes.")
     return {"classes": classes}
 
 
-def _lines(text: str) -> list[Any]:
-    """One name a line, commas and all, unless there is only one line."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
+def _lines(text: str) -> list[str]:
+    """One name a line, commas and all, unless there is only one line. "# " begins a comment."""
+    stripped = (line.strip() for line in text.splitlines())
+    lines = [line for line in stripped if line and not line.startswith("# ")]
     if len(lines) == 1:
-        return [name for name in _widest_split(text)[0] if name]
-    return lines[1:] if lines and plain(lines[0]) in NAME_COLUMNS else lines
+        return [name for row in _widest_split(lines[0]) for name in row if name]
+    if all(map(_BULLET.match, lines)):
+        return [_BULLET.sub("", line, count=1) for line in lines]
+    return lines
+
+
+def _under_heading(path: Path, names: list[str]) -> list[Any]:
+    """A single column, without its heading and any title above that."""
+    for place, name in enumerate(names[:TITLE_ROWS]):
+        # Further down than the first line, "label" is more likely a class.
+        if plain(name) in NAME_COLUMNS and not (place and plain(name).startswith("label")):
+            if place or plain(name).startswith("label"):
+                stderr.print(f"{path}: the classes are the lines below {name!r}.", soft_wrap=True)
+            return names[place + 1 :]
+    return names
 
 
 def _widest_split(text: str) -> list[list[str]]:
@@ -105,21 +144,41 @@ def _widest_split(text: str) -> list[list[str]]:
 
 def _class_table(path: Path, text: str) -> list[Any]:
     if (table := find_table(text, NAME_COLUMNS)) is not None:
-        return [_class_of(row) for row in table]
+        return [_class_of(path, row) for row in table]
     rows = [[name for name in row if name] for row in _widest_split(text)]
     if len(rows) > 1 and (wide := next((row for row in rows if len(row) > 1), None)):
         raise InputError(
             f"{path} has several columns ({', '.join(wide)}). Head the class names' with 'name'."
         )
-    return [name for row in rows for name in row]
+    return _under_heading(path, [name for row in rows for name in row])
 
 
-def _class_of(row: dict[str, str]) -> dict[str, Any]:
-    name = cell(row, NAME_COLUMNS)
+def _class_of(path: Path, row: dict[str, str]) -> dict[str, Any]:
+    if not (name := cell(row, NAME_COLUMNS)):
+        raise InputError(f"In {path}, the row {', '.join(row.values())!r} has no class name.")
     descriptions = [
         text for column, text in row.items() if column.startswith("description") and text
     ]
     return {"id": cell(row, ID_COLUMNS) or name, "name": name, "descriptions": descriptions}
+
+
+def check_writable(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}. Choose another place.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` only once it is whole."""
+    check_writable(path)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

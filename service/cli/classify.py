@@ -1,0 +1,161 @@
+"""`clipshift classify`: label a folder, in this process or on a server."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from service.cli import labelling
+from service.cli.common import (
+    ClassFile,
+    Device,
+    InputError,
+    Method,
+    MethodOptions,
+    Models,
+    Overwrite,
+    Templates,
+    load_settings,
+    option,
+    progress_bars,
+    stderr,
+)
+from service.cli.dataset import files_under
+from service.cli.files import check_writable, read_spec, replacing, write_table
+from service.cli.remote import connect
+from service.errors import ServiceError
+from service.results import Status
+from service.settings import Settings
+from service.spec import TaskSpec
+
+COLUMNS = ("path", "label", "score", "zero_shot_label", "zero_shot_score", "image_id")
+OPTIONAL_COLUMNS = ("fit", "state_label", "object_label")  # for the methods that report them
+# How each format begins, by which an earlier output is told from a file of the user's.
+OPENINGS = {".csv": ",".join(COLUMNS), ".jsonl": '{"image_id": "'}
+
+Row = dict[str, Any]
+
+
+def classify(
+    folder: Annotated[
+        Path,
+        typer.Argument(metavar="FOLDER", exists=True, file_okay=False, help="Subfolders included."),
+    ],
+    classes: ClassFile = None,
+    output: Annotated[Path, option("output", "A .csv or .jsonl file.")] = Path("labels.csv"),
+    overwrite: Overwrite = False,
+    template: Templates = None,
+    method: Method = None,
+    options: MethodOptions = None,
+    model: Models = None,
+    device: Device = None,
+    url: Annotated[str | None, option("url", "Use this server in place of a local model.")] = None,
+    task: Annotated[
+        str | None, option("task", "With --url: use, and teach, an existing task.")
+    ] = None,
+) -> None:
+    """Adapt to a folder's images, then label them. Run it again to resume."""
+    if task and not url:
+        raise InputError("--task names a task on a server. Add --url.")
+    if task and (classes or template or method or options or model):
+        raise InputError(
+            "A task has its own classes, template, method and model. Give only --task."
+        )
+    settings = load_settings(model=model, device=device)
+    wanted = task or read_spec(classes, options, template=template, method=method)
+    _check_output(output, classes, overwrite)
+    ours = {path.resolve() for path in (output, classes) if path}
+    paths = [path for path in files_under(folder) if path.resolve() not in ours]
+    if not paths:
+        raise InputError(f"{folder} holds no files.")
+
+    with _labeller(settings, wanted, url) as labeller:
+        with progress_bars() as bars:
+            outcomes = labelling.label(labeller, paths, bars)
+        if not (rows := list(_rows(folder, outcomes))):
+            raise InputError(f"None of the files in {folder} is a readable image.")
+        with replacing(output) as draft:
+            _write(draft, output.suffix.lower(), rows)
+        status = labeller.status()
+        labeller.finish()
+    _summarise(rows, len(paths) - len(rows), status, output)
+
+
+def _check_output(output: Path, classes: Path | None, overwrite: bool) -> None:
+    if not (opening := OPENINGS.get(output.suffix.lower())):
+        raise InputError("--output must end in .csv or .jsonl.")
+    check_writable(output)
+    if not output.exists():
+        return
+    if classes and output.samefile(classes):
+        raise InputError(f"{output} is the list of classes. Choose another --output.")
+    with output.open("rb") as file:
+        begins = file.read(len(opening))
+    if begins not in (b"", opening.encode()) and not overwrite:
+        raise InputError(
+            f"{output} is not an earlier output. Choose another --output, or add --overwrite."
+        )
+
+
+@contextmanager
+def _labeller(
+    settings: Settings, task: str | TaskSpec, url: str | None
+) -> Iterator[labelling.Labeller]:
+    if isinstance(task, TaskSpec) and "model" in settings.model_fields_set:
+        task.model = settings.model[0]
+    if url:
+        from service.cli.remote_labeller import RemoteLabeller
+
+        with connect(url) as remote:
+            yield RemoteLabeller(remote, task, settings.cache_dir)
+        return
+    assert isinstance(task, TaskSpec)
+    if task.model and task.model not in settings.model:
+        settings = settings.model_copy(update={"model": [task.model]})
+    stderr.print(f"Loading {', '.join(settings.model)}", soft_wrap=True)
+    from service.cli.local_labeller import LocalLabeller
+
+    yield LocalLabeller(settings, task)
+
+
+def _rows(folder: Path, outcomes: Mapping[Path, labelling.Outcome]) -> Iterator[Row]:
+    for path, outcome in outcomes.items():
+        name = path.relative_to(folder).as_posix()
+        if isinstance(outcome, ServiceError):
+            stderr.print(f"Skipped {name}: {outcome.message}", soft_wrap=True)
+        else:
+            image_id, answer = outcome
+            yield {"image_id": image_id, "path": name, **answer}
+
+
+def _write(path: Path, suffix: str, rows: list[Row]) -> None:
+    if suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return
+    columns = [*COLUMNS, *(name for name in OPTIONAL_COLUMNS if name in _flat(rows[0]))]
+    write_table(path, columns, ([*map(_flat(row).get, columns)] for row in rows))
+
+
+def _flat(row: Row) -> Row:
+    nested = (name for name in ("zero_shot", "state", "object") if name in row)
+    return row | {f"{name}_{field}": row[name][field] for name in nested for field in row[name]}
+
+
+def _summarise(rows: list[Row], skipped: int, status: Status, output: Path) -> None:
+    if withheld := status["withheld"]:
+        stderr.print(f"The last update was withheld. {withheld['message']}", soft_wrap=True)
+    if needed := status["waiting_for"]:
+        stderr.print(f"These are zero-shot answers, since the method needs {needed}.")
+    counts = Counter(row["label"] or "none of these" for row in rows).most_common()
+    mix = ", ".join(f"{label} {count:,}" for label, count in counts[:10])
+    changed = sum(row["label"] != row["zero_shot"]["label"] for row in rows)
+    stderr.print(f"{mix}{', ...' if len(counts) > 10 else ''}", soft_wrap=True)
+    stderr.print(
+        f"Wrote {output}: {len(rows):,} labelled, {changed:,} changed from zero-shot, "
+        f"{skipped:,} skipped.",
+        soft_wrap=True,
+    )
