@@ -1,11 +1,13 @@
 import os
 from pathlib import Path
 
+import open_clip
 import pytest
 import torch
 from hypothesis import settings
 
 from adapters.backbone import load_backbone
+from service.settings import Settings
 from tests.support.servers import RedisServer, serving
 
 MODEL = "ViT-B-32"
@@ -21,7 +23,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def backbone():
-    return load_backbone(MODEL, "cpu")
+    return load_backbone(MODEL, "cpu", Settings().cache_dir)
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +45,10 @@ def client(backbone, tmp_path_factory):
     """One server with real weights, on SQLite. Each test makes tasks of its own."""
     with serving([backbone], data_dir=tmp_path_factory.mktemp("data")) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Plain open_clip's model and tokenizer."""
+    model = open_clip.create_model(f"{MODEL}-quickgelu", "openai").eval().requires_grad_(False)
+    return model, open_clip.get_tokenizer(MODEL)

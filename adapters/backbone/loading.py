@@ -8,13 +8,16 @@ from typing import Any
 
 import open_clip
 import torch
+from huggingface_hub import snapshot_download
+from open_clip.tokenizer import HFTokenizer
 from open_clip.transformer import QuickGELU
 
-from adapters.backbone.image_tower import ImageTower
+from adapters.backbone.image_tower import ImageTower, build_image_tower
 from adapters.backbone.text_tower import TextTower
 from adapters.errors import ModelError
 
 OPENAI_MODELS = ("ViT-B-16", "ViT-B-32", "ViT-L-14", "RN50")
+FAST = "+fast"  # after a name: bf16 on CPUs that have it. Scores change, so it is another model.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,22 +36,30 @@ class Backbone:
         return self.text.width
 
 
-def load_backbone(name: str, device: str = "auto") -> Backbone:
-    """Load an OpenAI model by its short name, `name:tag`, `hf-hub:repo` or a local folder."""
+def load_backbone(name: str, device: str = "auto", cache: Path | None = None) -> Backbone:
+    """Load an OpenAI model by its short name, `name:tag`, `hf-hub:repo` or a local folder.
+
+    Compiled towers are kept under `cache`.
+    """
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
+    fast = name.endswith(FAST)
     try:
         model, tokenizer = load_open_clip(name)
-        model.to(device)
-    except Exception as error:  # open_clip, the hub and torch each raise their own kinds
+        preprocessing = open_clip.get_model_preprocess_cfg(model)
+        fingerprint = _fingerprint(model, preprocessing)
+        visual, model.visual = model.visual, None  # so that its weights go once it is compiled
+        text = TextTower(model.to(device), tokenizer)
+        compiled = cache and cache / "towers" / fingerprint
+        image = build_image_tower(visual, preprocessing, torch.device(device), fast, compiled)
+    except Exception as error:  # open_clip, the hub, torch and OpenVINO each raise their own kinds
         raise ModelError(f"Cannot load the model {name!r} on {device}: {error}") from error
-    preprocessing = open_clip.get_model_preprocess_cfg(model)
     return Backbone(
         name=name,
-        fingerprint=_fingerprint(model, preprocessing),
+        fingerprint=fingerprint + FAST * fast,
         preprocessing=preprocessing,
-        text=TextTower(model, tokenizer),
-        image=ImageTower(model.visual, preprocessing),
+        text=text,
+        image=image,
         logit_scale=model.logit_scale.exp().item(),
         device=torch.device(device),
     )
@@ -56,13 +67,28 @@ def load_backbone(name: str, device: str = "auto") -> Backbone:
 
 def load_open_clip(name: str) -> tuple[Any, Any]:
     """The frozen open_clip model and its tokenizer."""
-    architecture, tag = _resolve(name)
+    architecture, tag = _resolve(name.removesuffix(FAST))
     # open_clip only warns when the weights were trained with another activation.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu"))
     model = open_clip.create_model(
         architecture, tag, force_quick_gelu=quick_gelu, require_pretrained=True
     )
-    return model.eval().requires_grad_(False), open_clip.get_tokenizer(architecture)
+    return model.eval().requires_grad_(False), _load_tokenizer(architecture)
+
+
+def _load_tokenizer(architecture: str) -> Any:
+    text = open_clip.get_model_config(architecture)["text_cfg"]
+    repository = text.get("hf_tokenizer_name")
+    if not repository or architecture.startswith("local-dir:"):
+        return open_clip.get_tokenizer(architecture)
+    # From a folder: given a repository, transformers asks for a config.json that these lack,
+    # which fails offline and behind mirrors.
+    folder = snapshot_download(repository, allow_patterns=["*.json", "*.model", "*.txt"])
+    options = {
+        k: v for k, v in text.get("tokenizer_kwargs", {}).items() if k != "trust_remote_code"
+    }
+    length, mode = text.get("context_length", 77), text.get("tokenizer_mode")
+    return HFTokenizer(folder, length, tokenizer_mode=mode, **options)
 
 
 def _resolve(name: str) -> tuple[str, str | None]:
@@ -90,7 +116,7 @@ def _fingerprint(model: torch.nn.Module, preprocessing: dict[str, Any]) -> str:
     recipe = [preprocessing[key] for key in ("size", "mean", "std", "interpolation", "resize_mode")]
     digest = hashlib.sha256(json.dumps([quick_gelu, recipe]).encode())
     # Hashed by content alone, so that open_clip may rename or reorder its parameters.
-    weights = (tensor.cpu().contiguous().numpy() for tensor in model.state_dict().values())
-    for part in sorted(hashlib.sha256(weight.tobytes()).digest() for weight in weights):
+    weights = (tensor.flatten().numpy().data for tensor in model.state_dict().values())
+    for part in sorted(hashlib.sha256(weight).digest() for weight in weights):
         digest.update(part)
     return digest.hexdigest()[:32]

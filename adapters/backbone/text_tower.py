@@ -13,16 +13,22 @@ from open_clip.transformer import ResidualAttentionBlock
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from adapters.backbone import cpu
 from adapters.backbone.packing import Chunk, Row, packed, padded, slot
+from adapters.backbone.vit import outputs_at
 from adapters.errors import InvalidTask, ModelError
 
-__all__ = ["Prompts", "Row", "TextTower", "slot"]
+__all__ = ["Pause", "Prompts", "Row", "TextTower", "never_pause", "slot"]
 
 # Tokens whose activations (about 0.5 MB each) wait for the backward pass. The rest are recomputed.
 RETAINED_TOKENS = 1536
+# Tokens in one pass over several contexts. On a CPU, longer ones only spill out of the caches.
+PASS_TOKENS = {"cpu": 1024, "cuda": 16_384}
+
+Pause = Callable[[], None]
 
 
-def _never_pause() -> None:
+def never_pause() -> None:
     pass
 
 
@@ -45,6 +51,10 @@ class TextTower:
         """The tokens of `text` alone, without start and end tokens."""
         with self._tokenizer_lock:
             return self._tokenizer.encode(text)
+
+    def spell(self, token: int) -> str:
+        with self._tokenizer_lock:
+            return self._tokenizer.decode([token]).strip()
 
     def row(self, text: str) -> list[int]:
         words = self.words(text)
@@ -69,7 +79,7 @@ class TextTower:
         return Prompts(self, list(layout))
 
     @torch.no_grad()
-    def embed(self, texts: Sequence[str], pause: Callable[[], None] = _never_pause) -> Tensor:
+    def embed(self, texts: Sequence[str], pause: Pause = never_pause) -> Tensor:
         """Unit embeddings [n, d] of plain texts."""
         prompts = self.prompts([self.row(text) for text in texts])
         return prompts(self.token_embeddings[:1], pause, exact=True)
@@ -100,7 +110,7 @@ class TextTower:
         if self._device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            native = torch.cpu._is_avx512_bf16_supported()
+            native = cpu.has_bfloat16()
         if not native:
             return None
         blocks = copy.deepcopy(self._tower.transformer.resblocks)
@@ -124,11 +134,7 @@ def _outputs_at_ends(block: Any, x: Tensor, chunk: Chunk) -> Tensor:
     if sequences > 1 or chunk.mask is None or type(block) is not ResidualAttentionBlock:
         x = block(x, attn_mask=chunk.mask)
         return x.reshape(-1, sequences * length, x.shape[-1])[:, chunk.ends]
-    # Nothing reads the other tokens' outputs, so they serve as keys and values only.
-    normed, mask = block.ln_1(x), chunk.mask[chunk.ends]
-    attended = block.attention(normed[:, chunk.ends], normed, normed, attn_mask=mask)
-    x = x[:, chunk.ends] + block.ls_1(attended)
-    return x + block.ls_2(block.mlp(block.ln_2(x)))
+    return outputs_at(block, x, chunk.ends, chunk.mask[chunk.ends])
 
 
 @dataclass(frozen=True)
@@ -139,27 +145,30 @@ class Prompts:
     chunks: list[Chunk]
 
     def __call__(
-        self, context: Tensor, pause: Callable[[], None] = _never_pause, *, exact: bool = False
+        self, context: Tensor, pause: Pause = never_pause, *, exact: bool = False
     ) -> Tensor:
         """Unit embeddings [..., n, d] with the slots filled from `context` [..., L, W]."""
         return F.normalize(self.features(context, pause, exact=exact), dim=-1)
 
     def features(
-        self, context: Tensor, pause: Callable[[], None] = _never_pause, *, exact: bool = False
+        self, context: Tensor, pause: Pause = never_pause, *, exact: bool = False
     ) -> Tensor:
         """As a call, but not normalised. `pause` is called between chunks, in both passes."""
         contexts = context.reshape(-1, *context.shape[-2:])
         training = torch.is_grad_enabled() and context.requires_grad
         parts, tokens = [], 0
         for chunk in self.chunks:
-            pause()
-            tokens += len(contexts) * chunk.tokens.numel()
-            if training and tokens > RETAINED_TOKENS and len(self.chunks) > 1:
-                part = checkpoint(self.tower.run, chunk, contexts, exact, use_reentrant=False)
-            else:
-                part = self.tower.run(chunk, contexts, exact)
-            if training:
-                part.register_hook(lambda _: pause())
-            parts.append(part)
+            size, passes = chunk.tokens.numel(), []
+            for group in contexts.split(max(1, PASS_TOKENS.get(context.device.type, 0) // size)):
+                pause()
+                tokens += len(group) * size
+                if training and tokens > RETAINED_TOKENS:
+                    part = checkpoint(self.tower.run, chunk, group, exact, use_reentrant=False)
+                else:
+                    part = self.tower.run(chunk, group, exact)
+                if training:
+                    part.register_hook(lambda _: pause())
+                passes.append(part)
+            parts.append(torch.cat(passes))
         features = torch.cat(parts, dim=1)
         return features.reshape(*context.shape[:-2], *features.shape[1:])

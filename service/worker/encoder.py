@@ -6,12 +6,30 @@ import torch
 from torch import Tensor
 
 from adapters.backbone import Backbone
+from service.errors import ServiceError
 from service.jobs import Image
 from service.limits import MB
 from service.worker import metrics, tensors
 from service.worker.catalog import TaskCache
 
 RECENT_BYTES = 16 * MB  # some thousands of embeddings, for images that are sent again
+
+
+class DeviceBroken(Exception):
+    """The device fails on any image, as CUDA does after some errors. Only a restart mends it."""
+
+
+def _encode(backbone: Backbone, pixels: Tensor) -> Tensor:
+    try:
+        return backbone.image(pixels)
+    except torch.OutOfMemoryError as error:
+        raise ServiceError("unavailable", "The device is out of memory.") from error
+    except RuntimeError as error:
+        try:
+            backbone.image(torch.zeros_like(pixels[:1]))
+        except RuntimeError:
+            raise DeviceBroken from error
+        raise
 
 
 class Encoder:
@@ -34,7 +52,7 @@ class Encoder:
             metrics.BATCH_SIZE.observe(len(unknown))
             with metrics.STAGE_SECONDS.labels("encode").time():
                 pixels = tensors.from_bytes(unknown.values(), torch.uint8, *backbone.image.size, 3)
-                for key, row in zip(unknown, backbone.image(pixels), strict=True):
+                for key, row in zip(unknown, _encode(backbone, pixels), strict=True):
                     known[key] = row.clone()  # a view would keep its whole batch alive
                     self.recent.put(*key, known[key], backbone.fingerprint)
         return torch.stack([known[task_id, image.id] for task_id, image in images])

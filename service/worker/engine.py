@@ -1,5 +1,6 @@
 """All that a worker can do, with no queue and no thread. `clipshift eval` drives it directly."""
 
+import contextlib
 import uuid
 from collections.abc import Sequence
 from typing import assert_never
@@ -7,6 +8,7 @@ from typing import assert_never
 from adapters.backbone import Backbone, load_backbone
 from service import jobs
 from service.broker import Broker
+from service.errors import ServiceError
 from service.limits import MB
 from service.settings import Settings
 from service.store import Records
@@ -20,7 +22,8 @@ from service.worker.task import Models
 
 
 def load_models(settings: Settings) -> list[Backbone]:
-    return [load_backbone(name, settings.device) for name in dict.fromkeys(settings.model)]
+    names = dict.fromkeys(settings.model)
+    return [load_backbone(name, settings.device, settings.cache_dir) for name in names]
 
 
 class Engine:
@@ -75,6 +78,7 @@ class Engine:
         pixels = {
             jobs.pixel_key(task_id, image.id): image.pixels for image in images if image.pixels
         }
-        self.broker.keep_pixels(pixels, self.settings.pixel_cache_mb * MB)
+        with contextlib.suppress(ServiceError):  # a full queue must still get its replies
+            self.broker.keep_pixels(pixels, self.settings.pixel_cache_mb * MB)
         if self.records.store.head(task_id) is None:  # deleted meanwhile
             self.broker.drop_pixels(jobs.pixel_key(task_id))

@@ -1,10 +1,12 @@
 """The worker's four threads: answering, control jobs, learning and the heartbeat."""
 
 import logging
+import math
+import os
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import msgpack
 
@@ -14,6 +16,7 @@ from service.broker import Delivery, Lane
 from service.errors import ServiceError
 from service.worker import metrics
 from service.worker.classifier import NO_TASK
+from service.worker.encoder import DeviceBroken
 from service.worker.engine import Engine
 from service.worker.task import describe_model
 
@@ -22,10 +25,16 @@ logger = logging.getLogger(__name__)
 POLL = 0.5  # seconds for which an idle thread waits for work before it looks around
 HEARTBEAT = 1.0
 LIFETIME = 6.0  # of an announcement: after this, others take over the worker's jobs and leases
-STALL = 240.0  # a batch that takes longer than this has hung
+PATIENCE, PATIENCE_PER_IMAGE = 120.0, 10.0  # a batch that takes longer than this has hung
 MAX_ATTEMPTS = 2
 
 _JOB_TYPES: dict[Lane, Any] = {Lane.IMAGES: jobs.Classify, Lane.CONTROL: jobs.ControlJob}
+
+
+def _abort(reason: str, cause: Exception | None = None) -> NoReturn:
+    """End the process, so that its supervisor restarts it and other workers take its jobs."""
+    logger.critical("exiting: %s", reason, exc_info=cause)
+    os._exit(1)
 
 
 class Worker:
@@ -36,7 +45,7 @@ class Worker:
         models = [describe_model(backbone) for backbone in engine.catalog.models.backbones]
         self._info = msgpack.encode(jobs.WorkerInfo(models, engine.settings.batch_size))
         self._fingerprints = {model.fingerprint for model in models}
-        self._last_turn = time.monotonic()
+        self._hung_after = math.inf
         self._due: dict[str, None] = {}  # an ordered set, so that tasks take turns
         self._wake = threading.Condition()
         self._stopping, self._stopped = threading.Event(), threading.Event()
@@ -68,7 +77,7 @@ class Worker:
         self._attempt(lambda: self._broker.announce(self._engine.id, self._info, 0))
 
     def is_healthy(self) -> bool:
-        return time.monotonic() - self._last_turn < STALL
+        return time.monotonic() < self._hung_after
 
     def _repeat(self, step: Callable[[], None], until: threading.Event) -> None:
         while not until.is_set():
@@ -87,7 +96,7 @@ class Worker:
         return False
 
     def _answer(self) -> None:
-        self._last_turn = time.monotonic()
+        self._hung_after = time.monotonic() + PATIENCE
         batch: list[tuple[Delivery, jobs.Classify]] = []
         room = self._engine.settings.batch_size
         # Takes only what is already waiting: a lone request never waits for company.
@@ -99,6 +108,7 @@ class Worker:
         if not batch:
             return
         asked = time.monotonic()
+        self._hung_after += PATIENCE_PER_IMAGE * sum(len(job.images) for _, job in batch)
         with self._engine.device.answering():
             metrics.STAGE_SECONDS.labels("wait").observe(time.monotonic() - asked)
             for place, outcome in self._engine.classify([job for _, job in batch]):
@@ -131,6 +141,8 @@ class Worker:
         return None
 
     def _reply(self, delivery: Delivery, outcome: object) -> None:
+        if isinstance(outcome, DeviceBroken):
+            _abort("the device is broken", outcome)
         if isinstance(outcome, InvalidTask):
             outcome = ServiceError("invalid_request", str(outcome))
         elif isinstance(outcome, Exception) and not isinstance(outcome, ServiceError):
@@ -165,9 +177,9 @@ class Worker:
                 raise
 
     def _beat(self) -> None:
-        # Announces only while the answering loop turns, so that readiness tells the truth.
-        if self.is_healthy():
-            self._broker.announce(self._engine.id, self._info, LIFETIME)
+        if not self.is_healthy() and not self._stopping.is_set():
+            _abort("the answering loop has hung")
+        self._broker.announce(self._engine.id, self._info, LIFETIME)
         heads = self._engine.records.heads()
         for cache in (self._engine.catalog.cache, self._engine.encoder.recent):
             cache.retain({NO_TASK, *heads})

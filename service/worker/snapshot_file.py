@@ -84,7 +84,7 @@ def write(snapshot: Snapshot) -> bytes:
         labels=dict(holdings.labels),
     )
     fields = msgspec.to_builtins(header)
-    return tensors.save(contents, **fields, checksum=_checksum(fields, contents))
+    return tensors.save(contents, **fields, checksum=checksum(fields, contents))
 
 
 def read(data: bytes, backbone: Backbone) -> Snapshot:
@@ -93,7 +93,7 @@ def read(data: bytes, backbone: Backbone) -> Snapshot:
         contents, fields = tensors.load(data, backbone.device), tensors.metadata(data)
         if fields["format"] != FORMAT:
             raise ValueError(f"it has format {fields['format']}; this release reads {FORMAT}")
-        if fields.pop("checksum") != _checksum(fields, contents):
+        if fields.pop("checksum") != checksum(fields, contents):
             raise ValueError("its contents do not match its checksum")
         header = msgspec.convert(fields, Header)
         if header.fingerprint != backbone.fingerprint:
@@ -145,13 +145,16 @@ def _assemble(header: Header, contents: dict[str, Tensor], backbone: Backbone) -
     }
     learned = {k.removeprefix("state."): v for k, v in contents.items() if k.startswith("state.")}
     state = State(learned | {"classes": contents["class_embeddings"]}, header.memory_ids)
+    # A trained state may differ from a new one in its shapes, but it lacks none of its tensors.
+    if missing := task.method.start().tensors.keys() - state.tensors.keys():
+        raise KeyError(f"state.{min(missing)}")
     version = holdings.version(header.version, state)
     if not guard.all_finite([version.classify(task.vocabulary.zero_shot[:1]).logits]):
         raise ValueError("its state gives non-finite scores")
     return Snapshot(version, holdings, views, header.clock)
 
 
-def _checksum(fields: dict[str, Any], contents: dict[str, Tensor]) -> str:
+def checksum(fields: dict[str, Any], contents: dict[str, Tensor]) -> str:
     digest = hashlib.sha256(msgspec.json.encode(fields, order="sorted"))
     for name, tensor in sorted(contents.items()):
         digest.update(f"{name} {list(tensor.shape)}".encode())

@@ -95,12 +95,12 @@ class Client(httpx.Client):
     def task(self, task):
         return self.ok("GET", f"/tasks/{task}")
 
-    def send(self, task, images, **fields):
+    def post_images(self, task, images, **fields):
         files = [("images", (f"{index}.jpg", image)) for index, image in enumerate(images)]
         return self.post("/classify", data={"task": task} | fields, files=files)
 
     def classify(self, task, images, **fields):
-        response = self.send(task, images, **fields)
+        response = self.post_images(task, images, **fields)
         assert response.is_success, response.text
         return response.json()
 

@@ -1,0 +1,57 @@
+"""clipshift with a model that costs nothing, to test and measure all that surrounds the model.
+
+python -m benchmarks.stand_in SECONDS_PER_IMAGE serve --port 8000
+"""
+
+import sys
+import time
+from collections.abc import Callable
+
+import open_clip
+import torch
+from torch import Tensor
+
+from adapters.backbone import Backbone
+from adapters.backbone.image_tower import ImageTower
+from adapters.backbone.text_tower import TextTower
+from service.cli.main import main
+from service.worker import engine
+
+WIDTH = 512  # as a real model's, so that the store and the queue carry as many bytes
+
+
+def backbone(
+    seconds_per_image: float = 0.0, hook: Callable[[Tensor], None] | None = None
+) -> Backbone:
+    """A tiny random text tower, and an image tower that sleeps. `hook` sees each batch."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        small = {"width": 64, "layers": 1}
+        model = open_clip.CLIP(WIDTH, small | {"patch_size": 32}, small | {"heads": 1})
+        projection = torch.randn(8 * 8 * 3, WIDTH)
+
+    def run(pixels: Tensor) -> Tensor:
+        if hook:
+            hook(pixels)
+        time.sleep(seconds_per_image * len(pixels))
+        return (pixels[:, ::28, ::28].flatten(1) - 127.5) @ projection
+
+    return Backbone(
+        name="stand-in",
+        fingerprint="stand-in",
+        preprocessing={"interpolation": "bicubic", "resize_mode": "shortest", "fill_color": 0},
+        image=ImageTower(run, (224, 224), batch_size=32),
+        text=TextTower(model.eval().requires_grad_(False), open_clip.get_tokenizer("ViT-B-32")),
+        logit_scale=100.0,
+        device=torch.device("cpu"),
+    )
+
+
+def run_clipshift(arguments: list[str], model: Backbone) -> None:
+    engine.load_models = lambda settings: [model]
+    sys.argv = ["clipshift", *arguments]
+    main()
+
+
+if __name__ == "__main__":
+    run_clipshift(sys.argv[2:], backbone(float(sys.argv[1])))

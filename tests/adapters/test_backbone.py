@@ -1,0 +1,103 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import open_clip
+import pytest
+import safetensors.torch
+import torch
+
+from adapters.backbone import load_backbone, slot
+from adapters.errors import ModelError
+from tests.support.photos import CLASSES, photo
+
+PIXELS = torch.tensor(np.stack([photo(name).resize((224, 224)) for name in CLASSES]))
+TEXTS = [f"a photo of a {name}." for name in CLASSES]
+
+
+def plain_open_clip(model):
+    mean, std = (
+        torch.tensor(x) for x in (open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
+    )
+    return model.encode_image(((PIXELS / 255 - mean) / std).permute(0, 3, 1, 2), normalize=True)
+
+
+def test_embeddings_are_open_clips_with_quick_gelu(backbone, reference):
+    assert (backbone.image(PIXELS) - plain_open_clip(reference[0])).abs().max() < 1e-4
+    assert backbone.logit_scale == pytest.approx(100)
+
+
+def test_a_resnets_embedding_does_not_depend_on_its_batch_mates():
+    resnet = load_backbone("RN50", "cpu")
+    together = resnet.image(PIXELS)
+    assert torch.allclose(together[:1], resnet.image(PIXELS[:1]), atol=1e-4)
+    assert (together @ resnet.text.embed(TEXTS).T).argmax(1).tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A tiny model as a local folder. Call it again to write other weights or settings."""
+
+    def write(seed=0, quick_gelu=False, weights=True):
+        small = {"width": 64, "layers": 2}
+        config = {"embed_dim": 32, "quick_gelu": quick_gelu}
+        config |= {"vision_cfg": small | {"patch_size": 32}, "text_cfg": small | {"heads": 1}}
+        (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+        torch.manual_seed(seed)
+        if weights:
+            state = open_clip.CLIP(**config).state_dict()
+            safetensors.torch.save_file(state, tmp_path / "open_clip_model.safetensors")
+        return str(tmp_path)
+
+    return write
+
+
+def test_the_fingerprint_follows_weights_activation_and_fast(folder, tmp_path):
+    def load(name):
+        return load_backbone(name, "cpu", tmp_path / "cache")
+
+    first, from_cache = load(folder()), load(folder())
+    assert first.fingerprint == from_cache.fingerprint
+    assert torch.allclose(first.image(PIXELS), from_cache.image(PIXELS), atol=1e-6)
+    fast = load(folder() + "+fast")
+    assert torch.cosine_similarity(fast.image(PIXELS), first.image(PIXELS)).min() > 0.999
+    others = [fast, load(folder(seed=1)), load(folder(quick_gelu=True))]
+    assert len({model.fingerprint for model in [first, *others]}) == 4
+    assert not torch.allclose(others[1].image(PIXELS), first.image(PIXELS), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "name", ["ViT-B-99", "RN101", "ViT-B-32:no-such-tag", "ViT-B-32-quickgelu:laion2b_s34b_b79k"]
+)
+def test_a_name_without_the_right_weights_is_refused(name):
+    with pytest.raises(ModelError, match=name):
+        load_backbone(name, "cpu")
+
+
+def test_a_folder_without_weights_is_refused(folder):
+    with pytest.raises(ModelError):
+        load_backbone(folder(weights=False), "cpu")
+
+
+def test_openvino_cannot_send_telemetry():
+    script = "import adapters.backbone.cpu, openvino.tools.ovc.telemetry_utils as u; print(u.tm)"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert b"telemetry_stub" in result.stdout
+
+
+@pytest.mark.cuda
+def test_a_gpu_agrees_with_the_cpu(folder):
+    on_cpu, on_gpu = (load_backbone(folder(), device) for device in ("cpu", "cuda"))
+    assert on_gpu.fingerprint == on_cpu.fingerprint
+    for pixels in (PIXELS[:1], PIXELS, PIXELS.repeat(60, 1, 1, 1)):  # graphs, padded, and none
+        assert (
+            torch.cosine_similarity(on_gpu.image(pixels).cpu(), on_cpu.image(pixels)).min() > 0.999
+        )
+    assert torch.allclose(on_gpu.text.embed(TEXTS).cpu(), on_cpu.text.embed(TEXTS), atol=1e-4)
+
+    start, *rest = on_gpu.text.row("cat")
+    context = torch.zeros(1, 64, device="cuda", requires_grad=True)
+    on_gpu.text.prompts([[start, slot(0), *rest]])(context)[0, 0].backward()
+    assert context.grad.dtype == torch.float32
+    assert context.grad.isfinite().all()

@@ -1,0 +1,122 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torchvision.transforms import functional as reference
+
+from service.api.images import decode
+from service.errors import ServiceError
+from service.jobs import Preprocessing
+from tests.support.photos import encoded, jpeg, photo
+
+CLIP = Preprocessing(224, 224, "bicubic", "shortest", 0)
+
+
+def pixels(data, recipe=CLIP):
+    return np.frombuffer(decode(data, recipe).pixels, np.uint8).reshape(224, 224, 3).astype(int)
+
+
+def distance(data, other):
+    return np.abs(pixels(data) - pixels(other)).mean()
+
+
+@given(st.integers(20, 700), st.integers(20, 700))
+def test_resizing_gives_torchvisions_pixels(width, height):
+    image = photo("coffee").resize((width, height))
+    expected = reference.center_crop(reference.resize(image, 224, Image.Resampling.BICUBIC), 224)
+    error = np.abs(pixels(encoded(image, "BMP")) - np.asarray(expected))
+    assert error.mean() < 0.3  # rounding between the two passes of a resize
+    assert error.max() < 16
+
+
+def test_other_models_squash_or_pad():
+    wide = encoded(Image.new("RGB", (400, 100), "red"), "PNG")
+    assert (pixels(wide, Preprocessing(224, 224, "bilinear", "squash", 0)) == [255, 0, 0]).all()
+    padded = pixels(wide, Preprocessing(224, 224, "bilinear", "longest", 0))
+    assert (padded[0, 0].tolist(), padded[112, 0].tolist()) == ([0, 0, 0], [255, 0, 0])
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+def test_a_sideways_file_is_turned_upright(format):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    sideways = photo("cat").transpose(Image.Transpose.ROTATE_90)
+    assert distance(encoded(sideways, format, exif=exif.tobytes()), jpeg("cat")) < 5
+
+
+@pytest.mark.parametrize(("mode", "format"), [("CMYK", "JPEG"), ("LAB", "TIFF"), ("P", "GIF")])
+def test_other_colour_spaces_look_the_same(mode, format):
+    assert distance(encoded(photo("cat").convert(mode), format), jpeg("cat")) < 8
+
+
+@pytest.mark.parametrize(("scale", "kind"), [(257, np.uint16), (257, np.int32), (1 / 255, "f4")])
+def test_deep_grey_is_scaled_and_not_clipped(scale, kind):
+    grey = photo("cat").convert("L")
+    deep = Image.fromarray((np.asarray(grey).astype(float) * scale).astype(kind))
+    assert distance(encoded(deep, "TIFF"), encoded(grey, "PNG")) < 0.5
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "L", "RGB", "I;16"])
+def test_transparency_shows_white(mode):
+    key = {"P": 0, "L": 0, "I;16": 0, "RGB": (0, 0, 0)}
+    options = {"transparency": key[mode]} if mode in key else {}
+    assert (pixels(encoded(Image.new(mode, (30, 30)), "PNG", **options)) == 255).all()
+
+
+def test_an_animation_shows_its_first_frame():
+    first, second = (Image.new("RGB", (30, 30), colour) for colour in ("blue", "red"))
+    assert (
+        pixels(encoded(first, "GIF", save_all=True, append_images=[second])) == [0, 0, 255]
+    ).all()
+
+
+def test_a_48_megapixel_photo_passes():
+    assert distance(encoded(photo("coffee").resize((8490, 5660))), jpeg("coffee")) < 4
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("size", [(12_000, 12_000), (20_000, 20_000), (1, 20_000)])
+def test_absurd_sizes_are_refused(size):
+    with pytest.raises(ServiceError) as refusal:
+        decode(encoded(Image.new("1", size), "PNG"), CLIP)
+    assert refusal.value.code == "image_too_large"
+
+
+@given(st.sampled_from(["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]), st.floats(0, 0.9))
+def test_part_of_a_file_is_never_taken_for_the_image(format, share):
+    data = encoded(photo("cat").resize((96, 64)), format)
+    with pytest.raises(ServiceError) as refusal:
+        decode(data[: int(share * len(data))], CLIP)
+    assert refusal.value.code in ("truncated_image", "invalid_image")
+
+
+def test_every_awkward_file_decodes(data):
+    paths = [path for path in (data / "formats").glob("*/*") if path.parent.name != "licences"]
+    assert len(paths) > 100
+    for path in paths:
+        assert pixels(path.read_bytes()).any(), path.name
+    original = (data / "formats" / "assorted" / "hopper.png").read_bytes()
+    for path in paths:
+        if path.name.startswith(("hopper.", "hopper_lzw", "hopper_orientation")):
+            assert distance(path.read_bytes(), original) < 8, path.name
+
+
+def test_the_eight_orientations_look_and_classify_alike(data, client):
+    files = [path.read_bytes() for path in sorted((data / "formats" / "orientation").iterdir())]
+    assert max(distance(file, files[0]) for file in files) < 3  # each shows a different digit
+    task = client.new_task(["waterfall", "desert", "city"], method="zero_shot")
+    assert [r["label"] for r in client.classify(task, files)["results"]] == ["waterfall"] * 8
+
+
+def test_reduced_size_decoding_keeps_the_embedding(data, backbone):
+    file = (data / "formats" / "camera" / "iphone_hdr_YES.jpg").read_bytes()
+    image = Image.open(io.BytesIO(file))
+    in_full = encoded(
+        image, "TIFF", exif=image.getexif(), icc_profile=image.info.get("icc_profile")
+    )
+    reduced, full = backbone.image(torch.tensor(np.stack([pixels(file), pixels(in_full)])).byte())
+    assert reduced @ full > 0.997
