@@ -50,11 +50,20 @@ Template = Annotated[Text, AfterValidator(_has_one_gap)]
 
 
 class ClassSpec(Strict):
-    id: Name = Field("", description="The label in requests and replies. Defaults to the name.")
-    name: Name = Field("", description="What the model reads. Defaults to state and object.")
+    # Factories keep "" out of the OpenAPI document, or generated clients would send it.
+    id: Name = Field(
+        default_factory=str, description="The label in requests and replies. Defaults to the name."
+    )
+    name: Name = Field(
+        default_factory=str, description="What the model reads. Defaults to state and object."
+    )
     descriptions: list[Text] = Field([], max_length=limits.DESCRIPTIONS)
-    state: Name = Field("", exclude_if=operator.not_, description='The "red" of "red dress".')
-    object: Name = Field("", exclude_if=operator.not_, description='The "dress" of "red dress".')
+    state: Name = Field(
+        default_factory=str, exclude_if=operator.not_, description='The "red" of "red dress".'
+    )
+    object: Name = Field(
+        default_factory=str, exclude_if=operator.not_, description='The "dress" of "red dress".'
+    )
 
     @model_validator(mode="after")
     def _fill_in(self) -> Self:
