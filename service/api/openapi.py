@@ -16,6 +16,22 @@ Register class names with `POST /tasks`, then send images to `POST /classify`. I
 key, send it as `Authorization: Bearer <key>`.
 """
 
+_TAGS = {
+    "tasks": "A task is a list of classes, and what has been learned about them.",
+    "classify": "Get answers, and teach the task.",
+    "labels": "Optional labelled images: to learn from, or to measure on.",
+    "snapshots": "Name, export, import and restore versions.",
+    "hugging face": "For clients of the zero-shot-image-classification task.",
+    "operations": "Probes and metrics.",
+}
+
+_REQUEST_ID = {
+    "name": "X-Request-Id",
+    "in": "header",
+    "description": "Names this request in the server's log.",
+    "schema": {"type": "string"},
+}
+
 # Each status is named, since generators of clients type no reply that is declared as "4XX".
 _MEANINGS = {
     400: "The body cannot be read.",
@@ -43,7 +59,11 @@ FROM_TASK_ROUTES = failures(400, 404, 409, 413, 422, 429, 504)
 
 def document(app: FastAPI) -> dict[str, Any]:
     found = get_openapi(
-        title="clipshift", version=version("clipshift"), description=_DESCRIPTION, routes=app.routes
+        title="clipshift",
+        version=version("clipshift"),
+        description=_DESCRIPTION,
+        tags=[{"name": name, "description": text} for name, text in _TAGS.items()],
+        routes=app.routes,
     )
     # FastAPI knows nothing of the bodies that routes read themselves, nor of the gate's key.
     bodies = (ClassifyRequest, ExamplesRequest, HfRequest, HfTaskRequest)
@@ -51,4 +71,8 @@ def document(app: FastAPI) -> dict[str, Any]:
         [(model, "validation") for model in bodies], ref_template="#/components/schemas/{model}"
     )[1]["$defs"]
     found["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    # Any route takes it. It is shown on these, because openapi-python-client 0.29 writes broken
+    # code for a route with two kinds of body and no optional parameter.
+    for path in ("/classify", "/tasks/{task_id}/examples"):
+        found["paths"][path]["post"].setdefault("parameters", []).append(_REQUEST_ID)
     return found | {"security": [{"key": []}, {}]}

@@ -120,6 +120,7 @@ def documented_body(json: type[BaseModel], form: type[BaseModel]) -> dict[str, A
     files = {"type": "array", "items": {"type": "string", "format": "binary"}}
     fields["properties"]["images"] = files
     fields["required"].append("images")
+    del fields["title"]  # generators would add it to the name of their class
     body = documented_json(json)
     body["requestBody"]["content"]["multipart/form-data"] = {"schema": fields}
     return body

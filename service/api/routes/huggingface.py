@@ -25,7 +25,7 @@ async def hf_zero_shot(
     """Plain zero-shot scores for the candidate labels, best first. Nothing is kept."""
     request = await uploads.read_json(call.request, HfRequest)
     served = await _served(call, model)
-    spec = {
+    spec: dict[str, object] = {
         "classes": request.parameters.candidate_labels,
         "template": request.parameters.hypothesis_template,
         "method": "zero_shot",

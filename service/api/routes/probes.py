@@ -1,5 +1,4 @@
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 
@@ -11,6 +10,8 @@ from service.errors import ServiceError
 process_router = APIRouter(tags=["operations"])
 router = APIRouter(tags=["operations"])
 
+_TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
+
 
 @process_router.get("/healthz")
 async def alive(request: Request) -> Health:
@@ -20,7 +21,7 @@ async def alive(request: Request) -> Health:
     return {"status": "ok"}
 
 
-@process_router.get("/metrics", response_class=PlainTextResponse)
+@process_router.get("/metrics", response_class=Response, responses={200: _TEXT})
 def metrics(request: Request) -> Response:
     """Prometheus metrics."""
     text = b"".join(map(generate_latest, request.app.state.collectors))

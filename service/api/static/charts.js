@@ -3,7 +3,7 @@
 import { $, count, el, labelText, percent, svg } from "./dom.js";
 import { isChanged } from "./stream.js";
 
-const CLASSES_SHOWN = 6;
+const ROWS = 7;
 const STRETCHES = 24;
 const SHORTEST_STRETCH = 4;
 
@@ -48,7 +48,7 @@ function classMix(items, task) {
 
   const max = Math.max(...rows.flatMap(([, ...counts]) => counts));
   rows.sort((a, b) => b[1] - a[1] || labelText(a[0]).localeCompare(labelText(b[0])));
-  const lines = rows.slice(0, CLASSES_SHOWN).map(([label, ...counts]) => {
+  const lines = rows.slice(0, rows.length > ROWS ? ROWS - 1 : ROWS).map(([label, ...counts]) => {
     const bars = counts.map((value, index) => {
       const className = ["adapted", "zero-shot"][index];
       return el("progress", { className, max, value, ariaLabel: `${className}: ${value}` });
@@ -56,9 +56,11 @@ function classMix(items, task) {
     const name = el("span", { title: labelText(label) }, labelText(label));
     return el("li", {}, name, el("div", {}, ...bars), el("span", {}, counts[0].toLocaleString()));
   });
+  const more = rows.length > ROWS && el("small", {}, `and ${rows.length - lines.length} more`);
   const seen = rows.filter(([label, answers]) => label !== null && answers).length;
-  const note = `of ${count(task.classes.length, "class", "classes")} ${items.length ? "seen" : "in the buffer"}`;
-  return panel("Class mix", `${seen}`, note, el("ul", { className: "mix" }, ...lines));
+  const where = items.length ? "seen" : "in the buffer";
+  const note = `of ${count(task.classes.length, "class", "classes")} ${where}`;
+  return panel("Class mix", `${seen}`, note, el("ul", { className: "mix" }, ...lines), more);
 }
 
 function confidence(items, parts) {

@@ -1,6 +1,6 @@
 // Decides what the page shows, and keeps it in step with the server.
 
-import { ApiError, json, key, taskPath } from "./api.js";
+import { json, key, taskPath } from "./api.js";
 import { $, action, el, openDialog, setChildren, setText, show } from "./dom.js";
 import { isBusy, keepStreamsOf, showTask, wireTask } from "./task.js";
 
@@ -25,7 +25,7 @@ async function refresh() {
   clearTimeout(timer);
   const loaded = await load().catch((error) => error);
   if (turn !== newest) return; // overtaken by a later refresh
-  if ([401, 403].includes(loaded.status)) return askForKey();
+  if (loaded.status === 401 || (loaded.status === 403 && key.get())) return askForKey();
   timer = setTimeout(poll, isBusy() || loaded.task?.learning ? POLL_MS.busy : POLL_MS.idle);
   if (loaded instanceof Error) showTrouble(loaded);
   else render(loaded);
@@ -65,7 +65,7 @@ function showServer(state, text) {
 }
 
 function showTrouble(error) {
-  showServer("down", error instanceof ApiError && error.status ? "Not answering" : "Unreachable");
+  showServer("down", error.status ? "Not answering" : "Unreachable");
   if (!$("#task").hidden) return; // what is on screen stays useful until the server is back
   setText($("#trouble-text"), error.message);
   show("trouble");

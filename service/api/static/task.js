@@ -72,7 +72,8 @@ function renderSending() {
     setText($("#sending-text"), `${progress.done} of ${progress.total}`);
   }
   $("#again").disabled = Boolean(progress) || !stream().outdated(task.version).length;
-  setText($("#again"), `Answer again with version ${task.version}`);
+  const unsent = items.some((item) => item.unsent);
+  setText($("#again"), unsent ? "Send again" : `Answer again with version ${task.version}`);
 }
 
 /** `refresh` reloads the task from the server. */
@@ -97,7 +98,7 @@ export function wireTask(refresh) {
   $("#stop").onclick = () => stream().stop();
 
   onFiles((images, others) => {
-    if (others) toast(`Left out ${count(others, "file that is", "files that are")} not an image.`);
+    if (others) toast(`Left out ${count(others, "file that is no image", "files that are no images")}.`);
     else if (!images.length) toast("There are no images in that.");
     stream().add(images).then(refresh, (error) => toast(error.message, true));
   });
