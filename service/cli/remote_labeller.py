@@ -54,7 +54,8 @@ class RemoteLabeller:
 
     def __init__(self, remote: Remote, task: str | TaskSpec, cache_dir: Path) -> None:
         self._remote, self._cache_dir = remote, cache_dir
-        self._spec, self._task = (None, task) if isinstance(task, str) else (task.model_dump(), "")
+        self._spec = task.model_dump() if isinstance(task, TaskSpec) else None
+        self._task = task if isinstance(task, str) else ""  # its own is named after the images
         self._paths: dict[str, Path] = {}
         # A wrong address, key or task should show before a large folder is read.
         remote.json("GET", task_path(self._task) if self._task else "/tasks")
