@@ -18,6 +18,7 @@ from safetensors import safe_open
 
 def load_model(name):
     """`name` is as clipshift spells it: an OpenAI model, name:tag, hf-hub:repo or a folder."""
+    name = name.removesuffix("+fast")  # the same weights, which clipshift runs in bf16
     if name.startswith("hf-hub:"):
         return open_clip.create_model_from_pretrained(name)
     if Path(name).is_dir():

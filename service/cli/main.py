@@ -1,6 +1,7 @@
 """The entry point: the table of commands, and errors as one line with an exit code."""
 
 import io
+import logging
 import sys
 from importlib.metadata import version
 from typing import Annotated, NoReturn
@@ -51,6 +52,8 @@ def _fail(message: str, code: int) -> NoReturn:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not crash an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
+    # It logs each error that it raises, which would show the error twice.
+    logging.getLogger("open_clip").addHandler(logging.NullHandler())
     try:
         sys.exit(app(standalone_mode=False))
     except typer.Abort:

@@ -45,9 +45,13 @@ def _confirm(yes: bool, question: str) -> None:
         typer.confirm(question, abort=True, err=True)
 
 
+def _print_json(data: object) -> None:
+    stdout.print_json(data=data, ensure_ascii=stdout.options.ascii_only)
+
+
 def _list(rows: list[dict[str, Any]], columns: Sequence[str], as_json: bool) -> None:
     if as_json:
-        return stdout.print_json(data=rows)
+        return _print_json(rows)
     table = Table(box=None, pad_edge=False)
     for column in columns:
         table.add_column(column.replace("_", " "), overflow="fold")
@@ -98,7 +102,7 @@ def create(
 @tasks.command()
 def show(task: Task, url: Url = DEFAULT_URL) -> None:
     """Print the task's spec and the state of its learning, as JSON."""
-    stdout.print_json(data=_ask(url, "GET", task_path(task)))
+    _print_json(_ask(url, "GET", task_path(task)))
 
 
 @tasks.command()

@@ -94,7 +94,10 @@ class RemoteLabeller:
         self._journal.once(f"learn {batch[0].id}", teach)
 
     def answer(self, batch: Sequence[jobs.Image]) -> list[Answer | ServiceError]:
-        results = self._journal.once(f"answer {batch[0].id}", lambda: self._send(batch, "off"))
+        # By version, so that a task which has moved on since the interruption answers afresh.
+        version = self._remote.json("GET", task_path(self._task))["version"]
+        step = f"answer {batch[0].id} {version}"
+        results = self._journal.once(step, lambda: self._send(batch, "off"))
         return [
             ServiceError(**result["error"]) if "error" in result else result for result in results
         ]
