@@ -58,13 +58,18 @@ def one_epoch(count: int, batch_size: int, chance: torch.Generator) -> list[Tens
     return list(batches[: max(1, count // batch_size)])
 
 
+def annealed_rates(peak: float, count: int) -> list[float]:
+    """They rise for the first tenth of the steps, and fall along a cosine."""
+    return [
+        peak * min(1, 10 * (step + 1) / count) * (1 + math.cos(math.pi * step / count)) / 2
+        for step in range(count)
+    ]
+
+
 def annealed(peak: float, count: int, rows: Tensor, labels: Tensor, batch_size: int) -> list[Step]:
-    """`count` steps whose rate rises for the first tenth, then falls along a cosine."""
+    """`count` steps at `annealed_rates`, on shuffled batches."""
     chance, batches = seeded(0), list[Tensor]()
     while len(batches) < count:
         batches += one_epoch(len(rows), batch_size, chance)
-
-    def rate(step: int) -> float:
-        return peak * min(1, 10 * (step + 1) / count) * (1 + math.cos(math.pi * step / count)) / 2
-
-    return [Step(rate(i), rows[batch], labels[batch]) for i, batch in enumerate(batches[:count])]
+    schedule = zip(annealed_rates(peak, count), batches, strict=False)
+    return [Step(rate, rows[batch], labels[batch]) for rate, batch in schedule]

@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from adapters.backbone import Backbone
 from adapters.method import UNLABELLED, Lesson, Options
 from adapters.selection import rank_within_class
 from adapters.views import Views, unchanged
@@ -18,6 +19,10 @@ from adapters.vocabulary import Vocabulary, embed_names
 class TeacherOptions(Options):
     teachers: list[str] = Field([], max_length=8)  # the task's own model may be one of them
     teacher_images: int = Field(64, ge=1, le=4096)  # per class, on average, that they are shown
+
+
+def teacher_views(teacher: Backbone) -> Views:
+    return Views(f"teacher-{teacher.fingerprint}", teacher, unchanged, 1)
 
 
 def sample_of(image_ids: Sequence[str], classes: Tensor, size: int) -> Tensor:
@@ -62,8 +67,7 @@ class Teachers:
     def _embeddings(self, teacher: Vocabulary, lesson: Lesson, rows: Tensor) -> Tensor:
         if teacher is self._student:
             return lesson.images[rows]
-        views = Views(f"teacher-{teacher.backbone.fingerprint}", teacher.backbone, unchanged, 1)
-        return lesson.look(views, rows)[:, 0]
+        return lesson.look(teacher_views(teacher.backbone), rows)[:, 0]
 
     @cached_property
     def _vocabularies(self) -> list[Vocabulary]:

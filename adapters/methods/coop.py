@@ -52,7 +52,7 @@ class FewShot(Prompted):
         return examples(lesson.labels)
 
     def plan(self, since: int, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
-        new = min(1, max(MIN_SHARE, (lesson.clock - since) / len(rows)))
+        new = min(1, max(MIN_SHARE, (lesson.clock - since) / len(rows))) if self.online else 1
         count = math.ceil(new * self.options.steps)
         return annealed(self.options.learning_rate, count, rows, labels, self.batch_size)
 

@@ -24,7 +24,8 @@ from adapters.vocabulary import Vocabulary
 
 
 class RecipeOptions(method.Options):
-    recipe: Literal["fast", "paper"] = "fast"
+    # Online, each update continues from the last. The other two train afresh each time.
+    recipe: Literal["online", "offline", "paper"] = "online"
 
 
 class Prompted(ZeroShot, ABC):
@@ -32,6 +33,7 @@ class Prompted(ZeroShot, ABC):
 
     def __init__(self, vocabulary: Vocabulary, options: RecipeOptions, context: SharedContext):
         self.vocabulary, self.context = vocabulary, context
+        self.online = options.recipe == "online"
         self.as_published = self.needs_pixels = options.recipe == "paper"
 
     @abstractmethod
@@ -40,7 +42,7 @@ class Prompted(ZeroShot, ABC):
 
     @abstractmethod
     def plan(self, since: int, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
-        """The fast recipe's steps, given the clock at the last update."""
+        """The steps of our own recipes, given the clock at the last update."""
 
     @abstractmethod
     def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:
@@ -58,7 +60,7 @@ class Prompted(ZeroShot, ABC):
         return classes if classes.ndim == 2 else classes.mean(0)
 
     def stored_views(self, lesson: Lesson, rows: Tensor) -> Tensor:
-        """What the fast recipe trains on [n, views, d]."""
+        """What our own recipes train on [n, views, d]."""
         return lesson.images[rows, None]
 
     def fresh_views(self, lesson: Lesson, step: Step) -> Tensor:
@@ -83,14 +85,13 @@ class Prompted(ZeroShot, ABC):
         rows, labels = self.choose(lesson)
         if not len(rows):
             return None
-        if self.as_published:  # the papers train once, so every update starts afresh
-            tensors = self.untrained() | {"steps": state.tensors["steps"]}
+        if self.as_published:
             steps = self.paper.steps(rows, labels)
         else:
-            tensors, steps = state.tensors, self.plan(since, lesson, rows, labels)
+            steps = self.plan(since, lesson, rows, labels)
         if not steps:
             return None
-        tensors = self.train(tensors, lesson, steps)
+        tensors = self.train(state.tensors if self.online else self.untrained(), lesson, steps)
         classes = self.classes(tensors, lesson.pause)
         return State(tensors | {"classes": classes, "clock": torch.tensor(lesson.clock)})
 

@@ -4,6 +4,7 @@ Zero-shot CLIP, or the task's teachers, label the buffer, and a context that all
 learns from each class's surest images. An ensemble of contexts trains as one batch.
 """
 
+import math
 import random
 from collections.abc import Sequence
 from typing import ClassVar
@@ -14,18 +15,23 @@ from pydantic import Field
 from torch import Tensor
 
 from adapters import method
+from adapters.backbone import Pause, never_pause
 from adapters.layout import FreeContext
 from adapters.method import UNLABELLED, Lesson
 from adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
 from adapters.prompt import PromptOptions, SharedContext, Tensors, steps_due
-from adapters.recipe import Paper, Step, noise
+from adapters.recipe import Paper, Step, annealed_rates, noise
 from adapters.selection import top_k_per_class
 from adapters.teachers import TeacherOptions, Teachers
 from adapters.views import random_crop
 from adapters.vocabulary import Vocabulary
 
 SAMPLE_SHARE = 0.75  # of the selection that each member of an ensemble trains on
-START_SPREAD = 0.01  # how far the members start from the template's words
+START_SPREAD = 0.5  # how far online members start from the template, as a share of a random start
+OFFLINE_STEPS, OFFLINE_RATE = 100, 4e-3
+# At CLIP's own temperature the loss soon rests on the few hardest pseudo-labels, which are mostly
+# wrong. The papers' harsh crops keep every image in play; softer logits do so at no cost.
+OFFLINE_SOFTENING = 0.2
 
 
 class UPLOptions(RecipeOptions, TeacherOptions, PromptOptions):
@@ -42,22 +48,24 @@ class UPL(Prompted):
     Options: ClassVar[type[method.Options]] = UPLOptions
     learns_from_stream = True
     paper = Paper(epochs=50, batch_size=32, augment=random_crop)
-    paper_context_length = 16
+    random_context_length = 16
 
     def __init__(self, vocabulary: Vocabulary, options: UPLOptions) -> None:
-        published = options.recipe == "paper"
+        # Online, the first versions already answer, so they cannot start from noise.
+        online = options.recipe == "online"
         context = (
-            FreeContext(vocabulary, self.paper_context_length, random_start=True)
-            if published
-            else SharedContext(vocabulary)
+            SharedContext(vocabulary)
+            if online
+            else FreeContext(vocabulary, self.random_context_length, random_start=True)
         )
         if options.prompts > 1:
             first = context.initial
-            spread = noise(first, options.prompts, *first.shape, deviation=1)
-            context.initial = 0.02 * spread if published else first + START_SPREAD * spread
+            starts = noise(first, options.prompts, *first.shape)
+            context.initial = first + START_SPREAD * starts if online else starts
         super().__init__(vocabulary, options, context)
         self.options, self.teachers = options, Teachers(vocabulary, options)
         self.needs_pixels |= bool(self.teachers)
+        self.softening = OFFLINE_SOFTENING if options.recipe == "offline" else 1
 
     def choose(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
         logits = self.vocabulary.logits(lesson.images)
@@ -72,6 +80,9 @@ class UPL(Prompted):
 
     def plan(self, since: int, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
         """Full-batch steps: on stored embeddings, one costs the same for few images or many."""
+        if not self.online:
+            rates = annealed_rates(OFFLINE_RATE, math.ceil(self.options.pace * OFFLINE_STEPS))
+            return [Step(rate, rows, labels) for rate in rates]
         count = steps_due(since, lesson.clock, self.options.pace)
         return [Step(self.options.learning_rate, rows, labels)] * count
 
@@ -81,7 +92,11 @@ class UPL(Prompted):
 
     def logits(self, context: Tensor, lesson: Lesson, images: Tensor) -> Tensor:
         """[views, members, n, C]"""
-        return self.vocabulary.logits(images[:, None], self.context.embed(context, lesson.pause))
+        classes = self.softening * self.context.embed(context, lesson.pause)
+        return self.vocabulary.logits(images[:, None], classes)
+
+    def classes(self, tensors: Tensors, pause: Pause = never_pause) -> Tensor:
+        return self.softening * super().classes(tensors, pause)
 
     def total(self, losses: Tensor, lesson: Lesson, step: Step) -> Tensor:
         """Of `losses` [views, members, n], the sum over views and members of a sample's mean."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from rich.progress import Progress
@@ -66,9 +67,10 @@ def compare(
     """With a `pool`, each method learns from all of that first, and not from the stream."""
     if len(pool) > MAX_POOL:
         raise InputError(f"--adapt-on takes at most {MAX_POOL:,} images, not {len(pool):,}.")
-    if len(pool) > default_size(len(spec.classes)):
-        spec = spec.model_copy(update={"options": {"buffer_size": len(pool)} | spec.options})
-    specs = _spec_per_method(spec, [BASELINE, *(methods or [spec.method or DEFAULT_METHOD])])
+    room = max(len(pool), default_size(len(spec.classes)))
+    defaults = {"recipe": "offline", "buffer_size": room} if pool else {}
+    methods = [BASELINE, *(methods or [spec.method or DEFAULT_METHOD])]
+    specs = _spec_per_method(spec, methods, defaults)
     settings = settings.model_copy(update={"model": _models_for(settings, spec)})
     bench = Bench(settings, load_models(settings))
     tasks = {method: bench.task(spec) for method, spec in specs.items()}
@@ -121,17 +123,20 @@ def _models_for(settings: Settings, spec: TaskSpec) -> list[str]:
     return [*([str(spec.model)] if from_spec else settings.model), *teachers.teachers]
 
 
-def _spec_per_method(spec: TaskSpec, methods: Sequence[str]) -> dict[str, TaskSpec]:
+def _spec_per_method(
+    spec: TaskSpec, methods: Sequence[str], defaults: dict[str, Any]
+) -> dict[str, TaskSpec]:
     """Each method gets those of the options that it has."""
     known = {method: method_named(method).Options.model_fields.keys() for method in methods}
     if unknown := spec.options.keys() - {name for names in known.values() for name in names}:
         raise InputError(f"None of the methods has the option {min(unknown)!r}.")
+    options = defaults | spec.options
     return {
         method: spec.model_copy(
             update={
                 "method": method,
                 "model": None,
-                "options": {name: value for name, value in spec.options.items() if name in names},
+                "options": {name: value for name, value in options.items() if name in names},
             }
         )
         for method, names in known.items()

@@ -55,7 +55,7 @@ def evaluate(
     ] = None,
     recipe: Annotated[
         str | None,
-        option("recipe", "fast, or paper: the papers' own training.", show_default="fast"),
+        option("recipe", "online, offline or paper.", show_default="offline with --adapt-on"),
     ] = None,
     model: Models = None,
     device: Device = None,
@@ -76,8 +76,8 @@ def evaluate(
     fields = read_classes(classes) if classes else {"classes": dataset.classes_of(samples)}
     spec = parse(TaskSpec, fields | ({"template": template} if template else {}))
     spec.options |= parse_options(options) | ({"recipe": recipe} if recipe else {})
-    if spec.options.get("recipe") == "paper" and not (adapt_on or examples):
-        raise InputError("The papers train once, so --recipe paper needs --adapt-on or --examples.")
+    if spec.options.get("recipe") in ("offline", "paper") and not (adapt_on or examples):
+        raise InputError("That recipe trains once, so it needs --adapt-on or --examples.")
     stream = dataset.arrange(dataset.with_class_ids(samples, spec), order, seed)
     taught = dataset.with_class_ids(dataset.read_samples(examples), spec) if examples else []
     taught = dataset.first_per_class(

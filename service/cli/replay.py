@@ -22,6 +22,11 @@ from service.worker.task import Version
 BLOCK = 256
 
 
+def widened(views: bytes) -> bytes:
+    """From fp16, as views are stored, to fp32, as a job carries embeddings."""
+    return tensors.to_bytes(tensors.from_bytes([views], torch.float16, 1), torch.float32)
+
+
 class Bench:
     """Models and an image library, on which any number of tasks can be replayed."""
 
@@ -70,11 +75,10 @@ class Replay:
         if not (views := self.version.task.method.answer_views):
             return list(images)
         size, image_ids = views.backbone.image.size, [image.id for image in images]
-        found = {
-            image_id: tensors.to_bytes(tensors.from_bytes([data], torch.float16, 1), torch.float32)
-            for image_id, data in self.engine.learner.view_source(self.id, size, views, image_ids)
-        }
-        return [jobs.Image(i.id, i.pixels, i.embedding + found.get(i.id, b"")) for i in images]
+        found = dict(self.engine.learner.view_source(self.id, size, views, image_ids))
+        return [
+            jobs.Image(i.id, i.pixels, i.embedding + widened(found.get(i.id, b""))) for i in images
+        ]
 
     def add_examples(self, images: Sequence[jobs.Image], labels: Sequence[jobs.Label]) -> None:
         self.engine.control(jobs.AddExamples(list(images), list(labels), task=self.id))
