@@ -22,6 +22,22 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+.PHONY: faults soak speed speed-gpu
+
+faults: install
+	for run in 1 2 3 4 5 6 7 8 9 10; do $(BIN)/pytest -q tests/service/test_faults.py || exit; done
+
+soak: install
+	$(BIN)/python -m benchmarks.soak
+
+speed: install
+	$(BIN)/pip install --quiet onnx onnxruntime
+	for name in serving runtimes text_tower learning_load plumbing growth; do \
+	  $(BIN)/python -m benchmarks.$$name || exit; done
+
+speed-gpu: install
+	$(BIN)/python -m benchmarks.serving --device cuda --random-weights
+
 up: .env
 	docker compose $(if $(GPU),-f docker-compose.yml -f docker-compose.gpu.yml) up --build --detach --wait
 

@@ -74,7 +74,8 @@ class Worker:
             thread.join()
         self._stopped.set()
         heartbeat.join()
-        self._attempt(lambda: self._broker.announce(self._engine.id, self._info, 0))
+        # Not at once: an API that saw no worker would give up on the replies just sent.
+        self._attempt(lambda: self._broker.announce(self._engine.id, self._info, HEARTBEAT))
 
     def is_healthy(self) -> bool:
         return time.monotonic() < self._hung_after

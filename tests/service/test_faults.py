@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from service.store import Part, RedisStore, Shelf
-from tests.support.cluster import POISON, Cluster, Load
+from tests.support.cluster import POISON, Cluster, Load, holds_poison
 from tests.support.photos import encoded, noise
 from tests.support.servers import error_of, eventually
 
@@ -65,10 +65,10 @@ def test_two_apis_and_two_workers_agree_on_one_task(cluster):
 def test_a_worker_is_killed_as_it_publishes(cluster, once_committed):
     prepare = functools.partial(signal_when_publishing, signal.SIGKILL, once_committed)
     api = cluster.start("api").client
-    task_maker = cluster.start("worker")
+    first = cluster.start("worker")
     with Load(api.wait_until_ready()):
         victim = cluster.start("worker", prepare=prepare)
-        task_maker.terminate()
+        first.terminate()
         victim.join(90)
         assert victim.exitcode == -signal.SIGKILL
         cluster.start("worker")
@@ -143,7 +143,7 @@ def test_serve_is_killed_and_its_disk_fills_up(single):
 
 def room_for_two_images():
     def hook(pixels):
-        if len(pixels) > 2 or POISON in map(tuple, pixels[:, 0, 0].tolist()):
+        if len(pixels) > 2 or holds_poison(pixels):
             raise torch.OutOfMemoryError
 
     return hook
@@ -161,7 +161,7 @@ def break_for_good():
     broken = []
 
     def hook(pixels):
-        if broken or POISON in map(tuple, pixels[:, 0, 0].tolist()):
+        if broken or holds_poison(pixels):
             broken.append(True)
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
 

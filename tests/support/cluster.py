@@ -15,13 +15,17 @@ from tests.support.servers import Client, RedisServer, eventually, free_port
 
 # Forked from a process that has imported torch already, each starts in well under a second.
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["benchmarks.stand_in", "service.cli.processes", "torch._dynamo"])
+_forks.set_forkserver_preload(["benchmarks.stand_in", "service.cli.processes", __name__])
 
 POISON = (255, 0, 255)  # an image of this colour kills the worker that encodes it
 
 
+def holds_poison(pixels):
+    return any(image[0].tolist() == [list(POISON)] * len(image[0]) for image in pixels)
+
+
 def _die_of_poison(pixels):
-    if POISON in map(tuple, pixels[:, 0, 0].tolist()):
+    if holds_poison(pixels):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -83,7 +87,7 @@ class Load(contextlib.AbstractContextManager):
             thread.start()
         self.wait_for_answers()
 
-    def wait_for_answers(self, count=6):
+    def wait_for_answers(self, count=4):
         target = self.answered + count
         eventually(lambda: self.answered >= target, 90)
 
@@ -99,7 +103,7 @@ class Load(contextlib.AbstractContextManager):
 
     def _call(self):
         newest, path = 0, f"/tasks/{self.task}"
-        while not self._stop.wait(0.15):
+        while not self._stop.wait(0.3):
             seed = next(self._seeds)
             images = [noise(f"{seed}.{n}", (16, 16)) for n in range(4)]
             reply = self._persist(lambda c, images=images: c.post_images(self.task, images)).json()

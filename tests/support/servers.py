@@ -25,14 +25,14 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def eventually(condition, seconds=180):
+def eventually(condition, seconds=180, pause=0.05):
     """The first true result of `condition`, which may meet servers that are not up yet."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with contextlib.suppress(httpx.TransportError, redis.ConnectionError):
             if result := condition():
                 return result
-        time.sleep(0.05)
+        time.sleep(pause)
     raise TimeoutError(f"still false after {seconds} s")
 
 

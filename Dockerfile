@@ -1,0 +1,30 @@
+# CPU:  docker build -t clipshift .
+# CUDA: docker build -t clipshift:cuda --build-arg TORCH=cuda .
+ARG TORCH=cpu
+
+FROM python:3.12-slim AS base
+ENV PATH=/opt/clipshift/bin:$PATH PIP_NO_CACHE_DIR=1
+
+FROM base AS torch-cpu
+RUN python -m venv /opt/clipshift \
+    && pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
+
+# The default build of torch brings its CUDA libraries, so the host needs only a driver.
+FROM base AS torch-cuda
+RUN python -m venv /opt/clipshift && pip install torch torchvision
+
+FROM torch-${TORCH} AS build
+WORKDIR /source
+COPY pyproject.toml README.md ./
+COPY adapters adapters
+COPY service service
+RUN pip install '.[transformers]'
+
+FROM base
+COPY --from=build /opt/clipshift /opt/clipshift
+RUN useradd --uid 10001 --create-home clipshift && install -d -o clipshift /data /cache
+USER 10001
+ENV CLIPSHIFT_DATA_DIR=/data CLIPSHIFT_CACHE_DIR=/cache/clipshift HF_HOME=/cache/huggingface
+EXPOSE 8000
+ENTRYPOINT ["clipshift"]
+CMD ["serve", "--host", "0.0.0.0"]

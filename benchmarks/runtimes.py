@@ -1,0 +1,70 @@
+"""The bare image tower on each CPU runtime, and the matrix-multiply rate that bounds them all."""
+
+import statistics
+import tempfile
+import timeit
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import open_clip
+import torch
+import typer
+from torch import Tensor
+
+from adapters.backbone import cpu
+from adapters.backbone.image_tower import FromPixels
+from adapters.backbone.loading import load_open_clip
+from benchmarks.traffic import print_table
+
+Tower = Callable[[Tensor], object]
+
+
+def per_second(run: Callable[[], object], work: float) -> float:
+    return work / statistics.median(timeit.repeat(run, number=1, repeat=7)[2:])
+
+
+def on_onnx_runtime(network: torch.nn.Module, pixels: Tensor) -> Tower:
+    import onnxruntime  # pip install onnxruntime onnx
+
+    onnxruntime.disable_telemetry_events()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "tower.onnx"
+        torch.onnx.export(network, (pixels,), path, input_names=["pixels"], dynamo=False)
+        session = onnxruntime.InferenceSession(path)
+    return lambda pixels: session.run(None, {"pixels": pixels.numpy()})
+
+
+@torch.no_grad()
+def towers(name: str) -> Iterator[tuple[str, float]]:
+    model = load_open_clip(name)[0]
+    network = FromPixels(model.visual, open_clip.get_model_preprocess_cfg(model)).eval()
+    pixels = torch.randint(256, (cpu.BATCH, 224, 224, 3), dtype=torch.uint8)
+    builders: dict[str, Callable[[], Tower]] = {
+        "eager torch": lambda: network,
+        "torch.compile": lambda: torch.compile(network, options={"freezing": True}),
+        "ONNX Runtime": lambda: on_onnx_runtime(network, pixels),
+        "OpenVINO": lambda: cpu.compile_network(network, (224, 224), False, None),
+        "OpenVINO, bf16": lambda: cpu.compile_network(network, (224, 224), True, None),
+    }
+    for runtime, build in builders.items():
+        tower = build()
+        yield runtime, per_second(lambda tower=tower: tower(pixels), len(pixels))
+
+
+def matrix_multiplies() -> Iterator[tuple[str, float]]:
+    x, weight = torch.randn(1600, 768), torch.randn(3072, 768)
+    work = 2 * len(x) * weight.numel() / 1e9
+    one_dnn = torch.ops.mkldnn._linear_pointwise
+    yield "fp32, torch's default", per_second(lambda: x @ weight.T, work)
+    yield "fp32, oneDNN", per_second(lambda: one_dnn(x, weight, None, "none", [], ""), work)
+    rounded = x.bfloat16(), weight.bfloat16()
+    yield "bf16", per_second(lambda: torch.nn.functional.linear(*rounded), work)
+
+
+def main(model: str = "ViT-B-32") -> None:
+    print_table(["Matrix multiply", "GFLOPS"], matrix_multiplies())
+    print_table([model, "Images/s"], towers(model))
+
+
+if __name__ == "__main__":
+    typer.run(main)

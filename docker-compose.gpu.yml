@@ -1,0 +1,13 @@
+# `make up GPU=1`. The host needs the NVIDIA Container Toolkit.
+services:
+  worker:
+    build:
+      context: .
+      args: { TORCH: cuda }
+    environment:
+      CLIPSHIFT_DEVICE: cuda
+      CLIPSHIFT_BATCH_SIZE: "128"
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
