@@ -1,6 +1,7 @@
 """The methods that a task can name."""
 
 from adapters.method import Method
+from adapters.methods.auto import Auto
 from adapters.methods.cocoop import CoCoOp
 from adapters.methods.coop import CoOp
 from adapters.methods.plid import PLID
@@ -9,6 +10,7 @@ from adapters.methods.upl import UPL
 from adapters.methods.zero_shot import ZeroShot
 
 METHODS: dict[str, type[Method]] = {
+    "auto": Auto,
     "swapprompt": SwapPrompt,
     "upl": UPL,
     "zero_shot": ZeroShot,
@@ -16,4 +18,4 @@ METHODS: dict[str, type[Method]] = {
     "cocoop": CoCoOp,
     "plid": PLID,
 }
-DEFAULT_METHOD = "swapprompt"
+DEFAULT_METHOD = "auto"

@@ -1,0 +1,118 @@
+"""From a buffer of embeddings to a head."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from adapters.backbone import Pause, never_pause
+from adapters.memory import examples, outsiders, trust
+from adapters.memory.graph import Neighbours, choose_anchors, similarities
+from adapters.memory.head import Head
+from adapters.memory.refine import Refinement, refine, text_prior
+from adapters.memory.space import Space
+from adapters.memory.text import Text, margins
+
+TO_CLIP = 2.0  # refinement runs soft; this brings its logits to the scale of CLIP's
+PROMPT_SHARE = 0.15  # of the adapted logits
+TAUGHT_SHARE = 0.25  # of the labels' correction in refinement, which they also steer directly
+CLOSEST = 3  # neighbours on which cohesion is judged
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A buffer, refined. The prompt learns from it, and then joins it to make a head."""
+
+    images: Tensor  # [N, d]
+    labels: Tensor  # [N] the user's
+    weights: Tensor  # [N]
+    margins: Tensor  # [N]
+    anchors: Tensor  # [A] rows
+    nearest: Tensor  # [N] the row of each image's nearest neighbour
+    text: Text
+    space: Space
+    prior: tuple[Tensor, Tensor]  # weights [C, d] and offsets [C]
+    taught: Tensor  # [C, d] what the user's labels add, on directions
+    plain: Tensor  # [N, C] logits from the text and those labels alone
+    softening: float  # the factor that calibrates `plain`, and is already in it
+    refinement: Refinement
+    trust: float
+
+    @property
+    def logits(self) -> Tensor:
+        """[N, C], refined as far as that can be trusted."""
+        return self.plain.lerp(TO_CLIP * self.refinement.logits, self.trust)
+
+    def head(self, prompt: Tensor) -> Head:
+        """`prompt` [C, d] holds the learned class embeddings, times CLIP's logit scale."""
+        rows, (linear, offset), refinement = self.anchors, self.prior, self.refinement
+        of_plain, of_prompt = 1 - self.trust, self.trust * PROMPT_SHARE
+        of_refined = (self.trust - of_prompt) * TO_CLIP
+        logits = of_plain * self.plain[rows] + of_refined * refinement.logits[rows]
+        logits += of_prompt * self.images[rows] @ prompt.T
+        factor = trust.calibration(logits, self.plain[rows], self.weights[rows], self.trust)
+        of_plain, of_prompt, of_refined = (factor * s for s in (of_plain, of_prompt, of_refined))
+        of_plain *= self.softening
+        return Head(
+            linear=of_plain * self.text.classes + of_prompt * prompt + of_refined * linear,
+            offset=of_refined * offset,
+            contrast=(of_plain + of_refined * TAUGHT_SHARE) * self.taught
+            + of_refined * refinement.contrast,
+            votes=of_refined * refinement.votes,
+            choices=refinement.choices,
+            margins=self.margins[rows],
+            labels=self.labels[rows],
+            text=self.text.classes,
+            centre=self.space.centre,
+            damper=self.space.damper.half(),
+        )
+
+
+def fit(
+    images: Tensor,
+    labels: Tensor,
+    text: Text,
+    advice: Tensor | None = None,
+    pause: Pause = never_pause,
+) -> Fit:
+    """Refine unit embeddings [N, d] with the user's `labels` [N], in time linear in N.
+
+    `advice` [N, C] is outside evidence, in logits, which joins the text's.
+    """
+    anchors, margin = choose_anchors(labels), margins(images, text.classes, text.anything)
+    weights = outsiders.weigh(images, labels, margin, anchors, len(text.classes), pause)
+    space = Space.of(images, weights)
+    directions = space.directions(images)
+    blocks = similarities(space.keys(directions), anchors, pause)
+    neighbours = Neighbours.join([Neighbours.among(block) for block in blocks])
+
+    zero_shot, known = images @ text.classes.T, labels >= 0
+    taught, softening = examples.regress(space, images[known], labels[known], zero_shot[known])
+    hints = directions @ taught.T
+    plain = softening * (zero_shot + hints)
+
+    linear, offset = text_prior(text, space, images, weights)
+    prior = torch.addmm(offset, images, linear.T) + TAUGHT_SHARE * hints
+    if advice is not None:
+        prior += advice
+    refinement = refine(prior, labels, weights, directions, space, anchors, neighbours, pause)
+
+    closest = anchors[neighbours.anchors[:, :CLOSEST]]
+    signs = trust.signs(zero_shot + hints, refinement.logits.argmax(1), closest, weights)
+    trusted = trust.trust(signs, trust.confidence(zero_shot, weights), weights.sum())
+    return Fit(
+        images=images,
+        labels=labels,
+        weights=weights,
+        margins=margin,
+        anchors=anchors,
+        nearest=closest[:, 0],
+        text=text,
+        space=space,
+        prior=(linear, offset),
+        taught=taught,
+        plain=plain,
+        softening=softening,
+        refinement=refinement,
+        trust=trusted,
+    )

@@ -1,0 +1,101 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load, save
+
+from adapters.method import UNLABELLED, Lesson, State
+from adapters.methods.auto import Auto, AutoOptions
+from adapters.vocabulary import Vocabulary, embed_names
+
+NAMES = ["cat", "rocket", "coffee"]
+
+
+def make(backbone, names=NAMES, descriptions=None, **options) -> Auto:
+    templates = ["a photo of a {}."]
+    zero_shot = embed_names(backbone, names, templates)
+    descriptions = descriptions or [[] for _ in names]
+    vocabulary = Vocabulary(backbone, names, names, descriptions, templates, zero_shot)
+    return Auto(vocabulary, AutoOptions(**options))
+
+
+def lesson_of(images) -> Lesson:
+    def look(*_):
+        raise AssertionError("auto needs no further views")
+
+    labels = torch.full((len(images),), UNLABELLED)
+    return Lesson(
+        [str(i) for i in range(len(images))], images, labels, len(images), look, lambda: None
+    )
+
+
+def answers(auto: Auto, state: State, images):
+    return auto.classifier(state, images[[int(i) for i in state.image_ids]])(images)
+
+
+@pytest.fixture(scope="module")
+def images(backbone):
+    """Stand-ins for photos: each class's text in turn, under heavy noise."""
+    texts = embed_names(backbone, NAMES, ["a photo of a {}."]).repeat(20, 1)
+    noise = torch.randn(texts.shape, generator=torch.Generator().manual_seed(0))
+    return F.normalize(texts + 0.1 * noise)
+
+
+@pytest.fixture(scope="module")
+def auto(backbone):
+    return make(backbone)
+
+
+@pytest.fixture(scope="module")
+def learned(auto, images):
+    return auto.learn(auto.start(), lesson_of(images))
+
+
+def test_it_starts_as_zero_shot(auto, images):
+    scores = answers(auto, auto.start(), images)
+    assert torch.equal(scores.logits, auto.vocabulary.logits(images))
+    assert not scores.rejected.any()
+
+
+def test_it_learns_a_prompt_and_then_rests(auto, learned, images):
+    assert learned.steps > 0
+    assert not torch.equal(learned.tensors["context"], auto.context.initial)
+    assert auto.learn(learned, lesson_of(images)) is None
+
+
+def test_a_stored_state_gives_the_same_answers(auto, learned, images):
+    stored = save({name: tensor.clone() for name, tensor in learned.tensors.items()})
+    restored = State(load(stored), learned.image_ids)
+    assert torch.equal(
+        answers(auto, restored, images).logits, answers(auto, learned, images).logits
+    )
+
+
+def test_an_image_is_its_own_nearest_neighbour(auto, learned, images):
+    assert answers(auto, learned, images).neighbours[:, 0].tolist() == list(range(len(images)))
+
+
+def test_it_answers_after_forgetting_every_image(auto, images):
+    state = auto.learn(auto.start(), lesson_of(images[:1])).without("0")
+    assert answers(auto, state, images).logits.isfinite().all()
+
+
+def test_the_threshold_rejects_what_fits_no_class(backbone, learned, images):
+    strict = make(backbone, none_threshold=0.5)
+    queries = torch.cat([images[:3], backbone.text.embed(["a photo of a street at night."])])
+    state = strict.carry_over(learned, NAMES)
+    assert state is learned
+    assert strict.classifier(state, images)(queries).rejected.tolist() == [False] * 3 + [True]
+
+
+def test_new_classes_keep_the_prompt_and_drop_the_head(backbone, learned, images):
+    wider = make(backbone, [*NAMES, "horse"])
+    state = wider.carry_over(learned, NAMES)
+    assert torch.equal(state.tensors["context"], learned.tensors["context"])
+    assert torch.equal(answers(wider, state, images).logits, wider.vocabulary.logits(images))
+    assert answers(wider, wider.learn(state, lesson_of(images)), images).logits.shape == (60, 4)
+
+
+def test_descriptions_give_meaning_to_opaque_names(backbone, images):
+    auto = make(backbone, ["item a", "item b", "item c"], [[f"a photo of a {n}."] for n in NAMES])
+    guesses = answers(auto, auto.learn(auto.start(), lesson_of(images)), images).logits.argmax(1)
+    assert (guesses == torch.arange(3).repeat(20)).float().mean() > 0.9
