@@ -12,6 +12,7 @@ from adapters.memory.head import Head
 from adapters.memory.refine import Refinement, refine, text_prior
 from adapters.memory.space import Space
 from adapters.memory.text import Text, margins
+from adapters.method import UNLABELLED
 
 TO_CLIP = 2.0  # refinement runs soft; this brings its logits to the scale of CLIP's
 PROMPT_SHARE = 0.15  # of the adapted logits
@@ -100,6 +101,7 @@ def fit(
     closest = anchors[neighbours.anchors[:, :CLOSEST]]
     signs = trust.signs(zero_shot + hints, refinement.logits.argmax(1), closest, weights)
     trusted = trust.trust(signs, trust.confidence(zero_shot, weights), weights.sum())
+    trusted *= trust.foresight(directions, weights * (labels == UNLABELLED))
     return Fit(
         images=images,
         labels=labels,

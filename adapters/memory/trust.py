@@ -10,12 +10,15 @@ from torch import Tensor
 
 from adapters.memory.space import average
 
-# A logistic model of "refinement helps", fitted on some 500 streams of all shapes.
+# A logistic model of "refinement helps", fitted on about 500 streams of all shapes.
 EVIDENCE = {"named": 20.3, "cohesion": 11.4, "coverage": 7.6, "variety": 3.75, "information": 1.6}
-DOUBT = 39.6
+DOUBT = 39.1
+LEAST_CHANCE = 0.1  # a lower chance of helping counts as none
 MOST = 0.9  # zero-shot always keeps a say
 WARM_UP = 16  # images before trust begins, and again before it can be full
 HEADROOM = 0.2  # as zero-shot's own doubt falls below this, there is little left to gain
+IN_RUNS = (0.05, 0.15)  # mean cosine of consecutive images, from a shuffled stream to a sorted one
+TRUST_IN_RUNS = 0.35
 DOUBT_REMOVED = 0.3  # the share of zero-shot's errors that a fully trusted head is taken to fix
 
 
@@ -48,7 +51,18 @@ def trust(signs: dict[str, Tensor], confidence: Tensor, count: Tensor) -> float:
     evidence = torch.stack([EVIDENCE[name] * sign for name, sign in signs.items()]).sum()
     headroom = ((1 - confidence) / HEADROOM).clamp(0, 1) ** 4
     warmth = (count / WARM_UP - 1).clamp(0, 1)
-    return MOST * float((evidence - DOUBT).sigmoid() * headroom * warmth)
+    chance = ((evidence - DOUBT).sigmoid() - LEAST_CHANCE).clamp_min(0) / (1 - LEAST_CHANCE)
+    return MOST * float(chance * headroom * warmth)
+
+
+def foresight(directions: Tensor, weights: Tensor) -> float:
+    """A factor on trust, from the images' directions [N, d] in their order of arrival.
+
+    When like follows like, the next images may well be of a class that the buffer lacks.
+    """
+    likeness = average((directions[1:] * directions[:-1]).sum(1), weights[1:] * weights[:-1])
+    start, end = IN_RUNS
+    return 1 - (1 - TRUST_IN_RUNS) * float(((likeness - start) / (end - start)).clamp(0, 1))
 
 
 def confidence(logits: Tensor, weights: Tensor) -> Tensor:

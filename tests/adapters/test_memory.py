@@ -69,6 +69,11 @@ def test_a_single_class_is_left_to_zero_shot(world, only):
     assert torch.allclose(logits, images[300:] @ world.text.classes.T, atol=0.05)
 
 
+def test_a_sorted_stream_is_trusted_less(world):
+    images, labels = world.sample(600)
+    assert 0 < world.fit(images[labels.argsort()]).trust < world.fit(images).trust / 2
+
+
 @pytest.mark.parametrize("classes", [1, 2, 8])
 @pytest.mark.parametrize("count", [1, 2, 11])
 @pytest.mark.parametrize("label", [UNLABELLED, BACKGROUND, 0])
