@@ -10,6 +10,7 @@ ASPECT_RATIO = 100
 IMAGES_PER_REQUEST = 256
 
 CLASSES = 10_000
+CANDIDATE_LABELS = 1_000  # of a request without a task, which embeds them while images wait
 NAME_CHARACTERS = 200
 TEXT_CHARACTERS = 1_000  # a template or a description
 TEMPLATES = 100

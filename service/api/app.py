@@ -1,6 +1,6 @@
 """Assembles the HTTP applications."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from fastapi import FastAPI
 from prometheus_client import ProcessCollector
@@ -20,7 +20,6 @@ from service.store import Records
 def create_probe_app(
     settings: Settings,
     collectors: Sequence[Collector],
-    is_healthy: Callable[[], bool],
     openapi_url: str | None = None,
 ) -> FastAPI:
     """`/healthz` and `/metrics`, behind the gate. It is all that a lone worker serves."""
@@ -32,7 +31,6 @@ def create_probe_app(
         openapi_url=openapi_url,
     )
     app.state.collectors = [ProcessCollector(registry=None), *collectors]
-    app.state.is_healthy = is_healthy
     app.add_middleware(Gate, settings=settings)
     app.include_router(probes.process_router)
     handle_failures(app)
@@ -44,12 +42,10 @@ def create_app(
     records: Records,
     broker: Broker,
     collectors: Sequence[Collector] = (),
-    is_healthy: Callable[[], bool] = lambda: True,
 ) -> FastAPI:
     app = create_probe_app(
         settings,
         [metrics.REGISTRY, metrics.SharedState(records, broker), *collectors],
-        is_healthy,
         openapi_url="/openapi.json",
     )
     app.state.backend = Backend(settings, records, broker)

@@ -85,7 +85,7 @@ class NewSnapshot(Strict):
 
 # Hugging Face's clients may send fields of their own, so these four ignore unknown ones.
 class HfParameters(BaseModel):
-    candidate_labels: list[Name] = Field(min_length=1, max_length=limits.CLASSES)
+    candidate_labels: list[Name] = Field(min_length=1, max_length=limits.CANDIDATE_LABELS)
     hypothesis_template: Template = "This is a photo of {}."
 
 

@@ -30,7 +30,7 @@ def run_both(settings: Settings) -> None:
         _process(settings, settings.port) as (listener, records, broker),
         _worker(settings, records, broker) as worker,
     ):
-        _serve(create_app(settings, records, broker, [worker.metrics], worker.is_healthy), listener)
+        _serve(create_app(settings, records, broker, [worker.metrics]), listener)
 
 
 def run_api(settings: Settings) -> None:
@@ -45,7 +45,7 @@ def run_worker(settings: Settings) -> None:
         _process(settings, settings.metrics_port) as (listener, records, broker),
         _worker(settings, records, broker) as worker,
     ):
-        _serve(create_probe_app(settings, [worker.metrics], worker.is_healthy), listener)
+        _serve(create_probe_app(settings, [worker.metrics]), listener)
 
 
 def _require_redis(settings: Settings) -> None:

@@ -77,9 +77,6 @@ class Worker:
         # Not at once: an API that saw no worker would give up on the replies just sent.
         self._attempt(lambda: self._broker.announce(self._engine.id, self._info, HEARTBEAT))
 
-    def is_healthy(self) -> bool:
-        return time.monotonic() < self._hung_after
-
     def _repeat(self, step: Callable[[], None], until: threading.Event) -> None:
         while not until.is_set():
             if not self._attempt(step):
@@ -178,7 +175,7 @@ class Worker:
                 raise
 
     def _beat(self) -> None:
-        if not self.is_healthy() and not self._stopping.is_set():
+        if time.monotonic() > self._hung_after and not self._stopping.is_set():
             _abort("the answering loop has hung")
         self._broker.announce(self._engine.id, self._info, LIFETIME)
         heads = self._engine.records.heads()

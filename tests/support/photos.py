@@ -1,4 +1,4 @@
-"""Real photographs that need no download: the public-domain ones that scikit-image ships."""
+"""Real photographs that need no download: those that scikit-image ships."""
 
 import io
 import random

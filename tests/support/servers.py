@@ -138,7 +138,7 @@ def serving(backbones, **settings):
     settings, port = Settings(**settings), free_port()
     with connect(settings) as (records, broker):
         worker = Worker(Engine(settings, backbones, records, broker))
-        app = create_app(settings, records, broker, [worker.metrics], worker.is_healthy)
+        app = create_app(settings, records, broker, [worker.metrics])
         server = uvicorn.Server(uvicorn.Config(app, port=port, log_level="warning"))
         thread = threading.Thread(target=server.run)
         worker.start()

@@ -4,7 +4,6 @@ from starlette.concurrency import run_in_threadpool
 
 from service.api.backend import Calling
 from service.api.schema import Health, Readiness
-from service.errors import ServiceError
 
 # Served by workers as well, on a port of their own.
 process_router = APIRouter(tags=["operations"])
@@ -14,10 +13,8 @@ _TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 
 
 @process_router.get("/healthz")
-async def alive(request: Request) -> Health:
-    """This process is alive. If it holds a worker, that worker's loop is turning."""
-    if not request.app.state.is_healthy():
-        raise ServiceError("unavailable", "The worker's loop has hung.")
+async def alive() -> Health:
+    """This process is alive. One whose worker hangs exits."""
     return {"status": "ok"}
 
 
