@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-.PHONY: faults soak speed speed-gpu
+.PHONY: faults soak speed speed-gpu papers
 
 faults: install
 	for run in 1 2 3 4 5 6 7 8 9 10; do $(BIN)/pytest -q tests/service/test_faults.py || exit; done
@@ -34,6 +34,9 @@ speed: install
 	$(BIN)/pip install --quiet onnx onnxruntime
 	for name in serving runtimes text_tower learning_load plumbing growth; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
+
+papers: install
+	$(BIN)/python -m benchmarks.papers $(ARGS)
 
 speed-gpu: install
 	$(BIN)/python -m benchmarks.serving --device cuda --random-weights

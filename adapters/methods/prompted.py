@@ -93,7 +93,9 @@ class Prompted(ZeroShot, ABC):
             return None
         tensors = self.train(state.tensors if self.online else self.untrained(), lesson, steps)
         classes = self.classes(tensors, lesson.pause)
-        return State(tensors | {"classes": classes, "clock": torch.tensor(lesson.clock)})
+        progress = {"steps": state.steps + len(steps), "clock": lesson.clock}
+        counters = {name: torch.tensor(count) for name, count in progress.items()}
+        return State(tensors | {"classes": classes} | counters)
 
     def train(self, tensors: Tensors, lesson: Lesson, steps: list[Step]) -> Tensors:
         # Full-batch steps repeat one `rows`, whose views are then read only once.

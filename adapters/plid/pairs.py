@@ -10,6 +10,8 @@ from torch import Tensor
 from adapters.errors import InvalidTask
 from adapters.vocabulary import Vocabulary
 
+MAX_PRIMITIVES = 2000  # several tensors grow with their square
+
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
@@ -28,6 +30,8 @@ class Pairs:
         if len(set(pairs)) < len(pairs):
             raise InvalidTask("Two classes have the same state and object.")
         states, objects = (sorted(set(names)) for names in zip(*pairs, strict=True))
+        if len(states) + len(objects) > MAX_PRIMITIVES:
+            raise InvalidTask(f"plid takes at most {MAX_PRIMITIVES:,} states and objects in all.")
         parts = [(states.index(state), len(states) + objects.index(o)) for state, o in pairs]
         indices = torch.tensor(parts, device=vocabulary.backbone.device)
         return cls(states + objects, len(states), indices)
