@@ -15,7 +15,9 @@ from adapters.method import Options
 from adapters.vocabulary import Vocabulary, fill
 
 DEFAULT_CONTEXT = "a photo of a "
-MAX_STEPS = 40  # in one update, however many batches it merges
+# However many batches an update merges, it takes no more steps than this, and embeds no more
+# classes than this over its steps, so that versions keep coming under load.
+MAX_STEPS, MAX_CLASS_STEPS = 40, 1000
 IMAGES_PER_STEP = 32  # the slowest pace, which lets a settled prompt follow drift
 
 Tensors = dict[str, Tensor]
@@ -55,13 +57,13 @@ class SharedContext:
         return self._text.prompts(self.rows)
 
 
-def steps_due(since: int, until: int, pace: float = 1.0) -> int:
+def steps_due(since: int, until: int, classes: int, pace: float = 1.0) -> int:
     """Steps owed for the images between two readings of the clock: many at first, then few."""
 
     def owed(images: int) -> int:
         return math.ceil(pace * (math.sqrt(images) + images / IMAGES_PER_STEP))
 
-    return min(MAX_STEPS, owed(until) - owed(since))
+    return min(MAX_STEPS, math.ceil(pace * MAX_CLASS_STEPS / classes), owed(until) - owed(since))
 
 
 def untrained(**parameters: Tensor) -> Tensors:

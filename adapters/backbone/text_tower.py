@@ -84,7 +84,7 @@ class TextTower:
         prompts = self.prompts([self.row(text) for text in texts])
         return prompts(self.token_embeddings[:1], pause, exact=True)
 
-    def run(self, chunk: Chunk, context: Tensor, exact: bool) -> Tensor:
+    def run(self, chunk: Chunk, context: Tensor, exact: bool, pause: Pause) -> Tensor:
         """Features [B, n, d], not normalised, of a chunk under each of B contexts [B, L, W]."""
         tower, tokens = self._tower, chunk.tokens
         words = self.token_embeddings[tokens.clamp_min(0)]  # [S, T, W]
@@ -97,6 +97,9 @@ class TextTower:
         with torch.autocast(self._device.type, torch.bfloat16, enabled=rounded is not None):
             for block in blocks:
                 x = block(x, attn_mask=chunk.mask)
+                pause()
+                if x.requires_grad:
+                    x.register_hook(lambda _: pause())
             x = _outputs_at_ends(last, x, chunk)
 
         x, projection = tower.ln_final(x.float()), tower.text_projection
@@ -153,21 +156,20 @@ class Prompts:
     def features(
         self, context: Tensor, pause: Pause = never_pause, *, exact: bool = False
     ) -> Tensor:
-        """As a call, but not normalised. `pause` is called between chunks, in both passes."""
+        """As a call, but not normalised. `pause` is called between blocks, in both passes."""
         contexts = context.reshape(-1, *context.shape[-2:])
         training = torch.is_grad_enabled() and context.requires_grad
         parts, tokens = [], 0
         for chunk in self.chunks:
             size, passes = chunk.tokens.numel(), []
             for group in contexts.split(max(1, PASS_TOKENS.get(context.device.type, 0) // size)):
-                pause()
                 tokens += len(group) * size
                 if training and tokens > RETAINED_TOKENS:
-                    part = checkpoint(self.tower.run, chunk, group, exact, use_reentrant=False)
+                    part = checkpoint(
+                        self.tower.run, chunk, group, exact, pause, use_reentrant=False
+                    )
                 else:
-                    part = self.tower.run(chunk, group, exact)
-                if training:
-                    part.register_hook(lambda _: pause())
+                    part = self.tower.run(chunk, group, exact, pause)
                 passes.append(part)
             parts.append(torch.cat(passes))
         features = torch.cat(parts, dim=1)

@@ -82,7 +82,7 @@ class Auto(ZeroShot):
         fit = memory.fit(
             lesson.images, lesson.labels, self._text, self._advice(lesson), lesson.pause
         )
-        steps = steps_due(since, lesson.clock, self.options.pace)
+        steps = steps_due(since, lesson.clock, len(self.vocabulary.ids), self.options.pace)
         tensors = self._train(state.tensors, fit, steps, lesson)
 
         scale = self.vocabulary.backbone.logit_scale

@@ -83,7 +83,7 @@ class UPL(Prompted):
         if not self.online:
             rates = annealed_rates(OFFLINE_RATE, math.ceil(self.options.pace * OFFLINE_STEPS))
             return [Step(rate, rows, labels) for rate in rates]
-        count = steps_due(since, lesson.clock, self.options.pace)
+        count = steps_due(since, lesson.clock, len(self.vocabulary.ids), self.options.pace)
         return [Step(self.options.learning_rate, rows, labels)] * count
 
     def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ class Classify(litserve.LitAPI):
     def setup(self, device: str) -> None:
         self.model, self.pool = ZeroShot(), ThreadPoolExecutor(torch.get_num_threads())
 
-    def decode_request(self, request: dict[str, list[str]]) -> list[str]:
+    def decode_request(self, request: dict) -> list[str]:
         return request["images"]
 
     def predict(self, requests: list[list[str]]) -> list[list[dict[str, object]]]:

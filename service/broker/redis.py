@@ -105,7 +105,8 @@ class RedisBroker:
     @_guarded
     def take(self, lane: Lane, worker: str, wait: float) -> Delivery | None:
         try:
-            if orphan := self._reclaim(lane, worker):
+            # Only with a wait, so that an orphan starts a batch and never joins one.
+            if wait and (orphan := self._reclaim(lane, worker)):
                 return orphan
             block = round(1000 * wait) or None
             read = self._redis.xreadgroup(GROUP, worker, {_stream(lane): ">"}, 1, block)

@@ -4,22 +4,24 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from msgspec import json
+from msgspec.structs import replace
 from torch import Tensor
 
 from adapters.backbone import Backbone
-from service import limits
 from service.jobs import Classified, Classify, Image
 from service.spec import TaskSpec, parse
-from service.store import Head, Shelf, Writes
-from service.worker import metrics, snapshots, tensors
+from service.worker import inbox, metrics, snapshots, tensors
 from service.worker.answers import answer, with_views
 from service.worker.catalog import Catalog
 from service.worker.encoder import Encoder
-from service.worker.holdings import pack_entry
 from service.worker.task import Task, Version
+
+T = TypeVar("T")
+Outcome = Classified | Exception
 
 NO_TASK = ""  # under which requests that bring their own classes are cached
 
@@ -30,33 +32,45 @@ class Classifier:
     encode: Encoder
     keep_pixels: Callable[[str, Sequence[Image]], None]
 
-    def __call__(self, jobs: Sequence[Classify]) -> Iterator[tuple[int, Classified | Exception]]:
+    def __call__(self, jobs: Sequence[Classify]) -> Iterator[tuple[int, Outcome]]:
         """Each job's place and outcome, as soon as it has one. A job fails alone."""
+        # Jobs that differ only in their images are scored and stored as one.
+        alike: dict[bytes, list[int]] = defaultdict(list)
+        for place, job in enumerate(jobs):
+            alike[json.encode(replace(job, images=[], deadline=0))].append(place)
+        groups = list(alike.values())
+        merged = [
+            replace(jobs[places[0]], images=[image for p in places for image in jobs[p].images])
+            for places in groups
+        ]
+        for group, outcome in self._outcomes(merged):
+            start = 0
+            for place in groups[group]:
+                own = slice(start, start := start + len(jobs[place].images))
+                if isinstance(outcome, Classified):
+                    yield (
+                        place,
+                        Classified(outcome.version, outcome.answers[own], outcome.embeddings[own]),
+                    )
+                else:  # again by itself, in case another job was at fault
+                    yield place, outcome if len(jobs) == 1 else next(self([jobs[place]]))[1]
+
+    def _outcomes(self, jobs: Sequence[Classify]) -> Iterator[tuple[int, Outcome]]:
         by_model: dict[Backbone, dict[int, Version]] = defaultdict(dict)
         for place, job in enumerate(jobs):
-            try:
-                version = self._version_for(job)
+            if isinstance(version := _attempt(self._version_for, job), Exception):
+                yield place, version
+            else:
                 by_model[version.task.backbone][place] = version
-            except Exception as error:
-                yield place, error
 
         for backbone, versions in by_model.items():
-            images = [
-                (jobs[place].task, image) for place in versions for image in jobs[place].images
-            ]
-            try:
-                encoded = self.encode(backbone, images).split(
-                    [len(jobs[p].images) for p in versions]
-                )
-            except Exception as error:
-                for place in versions:  # one at a time, to find the job at fault
-                    yield place, error if len(versions) == 1 else next(self([jobs[place]]))[1]
+            images = [(jobs[p].task, image) for p in versions for image in jobs[p].images]
+            if isinstance(encoded := _attempt(self.encode, backbone, images), Exception):
+                yield from ((place, encoded) for place in versions)
                 continue
-            for (place, version), embeddings in zip(versions.items(), encoded, strict=True):
-                try:
-                    yield place, self._finish(jobs[place], version, embeddings)
-                except Exception as error:
-                    yield place, error
+            shares = encoded.split([len(jobs[place].images) for place in versions])
+            for (place, version), embeddings in zip(versions.items(), shares, strict=True):
+                yield place, _attempt(self._finish, jobs[place], version, embeddings)
 
     def _version_for(self, job: Classify) -> Version:
         if job.spec is not None:
@@ -80,38 +94,21 @@ class Classifier:
             result = Classified(version.number, answer(version, inputs, job.top_k, job.explain))
         if job.learn:
             with metrics.STAGE_SECONDS.labels("store").time():
-                self._take_in(job, embeddings.cpu())
+                self._take_in(job, embeddings)
         if job.return_embeddings:
             result.embeddings = [tensors.to_bytes(row, torch.float32) for row in inputs]
         return result
 
     def _take_in(self, job: Classify, embeddings: Tensor) -> None:
-        """Put the images in the task's inbox, before the reply goes out."""
-        head, version = self.catalog.published(job.task)
-        task, store = version.task, self.catalog.records.store
-        if head.frozen:
-            return
-        if task.method.learns_from_stream and task.method.needs_pixels:
+        head, version = self.catalog.published(job.task)  # a pinned snapshot may have answered
+        method, image_ids = version.task.method, [image.id for image in job.images]
+        if method.learns_from_stream and method.needs_pixels and not head.frozen:
             self.keep_pixels(job.task, job.images)
-        rows = {image.id: row for image, row in zip(job.images, embeddings, strict=True)}
+        inbox.take_in(self.catalog.records, job.task, version.task, image_ids, embeddings)
 
-        def append(head: Head, writes: Writes) -> None:
-            if head.frozen or head.fingerprint != task.backbone.fingerprint:
-                return
-            held = store.read(job.task, Shelf.INBOX, rows) | store.read(
-                job.task, Shelf.IMAGES, rows
-            )
-            new = [image_id for image_id in rows if image_id not in held]
-            # An inbox beyond this would only be evicted again, unseen.
-            room = (
-                task.buffer_size + limits.IMAGES_PER_REQUEST - head.waiting
-                if task.method.learns_from_stream
-                else 0
-            )
-            for stamp, image_id in enumerate(kept := new[: max(0, room)], head.images_seen):
-                writes[Shelf.INBOX][image_id] = pack_entry(stamp, rows[image_id])
-            head.images_seen += len(new)
-            head.waiting += len(kept)
-            head.revision += bool(kept)
 
-        self.catalog.records.edit(job.task, append)
+def _attempt(work: Callable[..., T], *arguments: object) -> T | Exception:
+    try:
+        return work(*arguments)
+    except Exception as error:
+        return error

@@ -1,6 +1,7 @@
 """One update of one task: take in new images, learn, check the result, publish it."""
 
 import logging
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -30,6 +31,8 @@ from service.worker.task import Version
 from service.worker.views import ViewSource
 
 logger = logging.getLogger(__name__)
+
+CHECK_INTERVAL = 0.2  # seconds between looks at whether an update has become pointless
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class _Update:
     head: Head  # as the update found it
     current: Version
     new_views: dict[str, bytes] = field(default_factory=dict)
+    next_check: float = 0.0
 
     def __post_init__(self) -> None:
         self.records, self.task = self.learner.catalog.records, self.current.task
@@ -116,7 +120,9 @@ class _Update:
 
     def _pause(self) -> None:
         self.learner.pause()
-        self._check(self.records.head(self.task_id))
+        if time.monotonic() >= self.next_check:
+            self._check(self.records.head(self.task_id))
+            self.next_check = time.monotonic() + CHECK_INTERVAL
 
     def _admit(self, holdings: Holdings, inbox: dict[str, bytes]) -> dict[str, bytes]:
         """The inbox's images that repeat no other, stamped with the clock."""

@@ -10,8 +10,9 @@ from adapters.method import State
 from service.errors import ServiceError
 from service.jobs import ChangeTask, CreateTask, ResetTask
 from service.spec import TaskSpec, parse
-from service.store import Head, Part, Records, Shelf, Writes
+from service.store import Head, Part, Shelf, Writes
 from service.store.records import new_epoch
+from service.worker import inbox
 from service.worker.catalog import Catalog, write_status, write_task, write_version
 from service.worker.holdings import Holdings, discard
 from service.worker.review import review
@@ -72,16 +73,11 @@ def reset(catalog: Catalog, job: ResetTask) -> None:
         return held.only([]), held.task.method.start()
 
     def finish(head: Head, writes: Writes) -> None:
-        empty_inbox(catalog.records, job.task, head, writes)
+        inbox.empty(catalog.records, job.task, head, writes)
         labels = len(catalog.records.store.keys(job.task, Shelf.LABELS))
         head.clock = max(LESSON, labels) if labels else 0
 
     start_epoch(catalog, job.task, rewrite, finish)
-
-
-def empty_inbox(records: Records, task_id: str, head: Head, writes: Writes) -> None:
-    writes[Shelf.INBOX] |= dict.fromkeys(records.store.keys(task_id, Shelf.INBOX))
-    head.waiting = 0
 
 
 def start_epoch(

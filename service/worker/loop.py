@@ -27,6 +27,7 @@ HEARTBEAT = 1.0
 LIFETIME = 6.0  # of an announcement: after this, others take over the worker's jobs and leases
 PATIENCE, PATIENCE_PER_IMAGE = 120.0, 10.0  # a batch that takes longer than this has hung
 MAX_ATTEMPTS = 2
+LINGER_SHARE, MAX_LINGER = 0.03, 0.01  # of the last batch's time; seconds
 
 _JOB_TYPES: dict[Lane, Any] = {Lane.IMAGES: jobs.Classify, Lane.CONTROL: jobs.ControlJob}
 
@@ -46,6 +47,7 @@ class Worker:
         self._info = msgpack.encode(jobs.WorkerInfo(models, engine.settings.batch_size))
         self._fingerprints = {model.fingerprint for model in models}
         self._hung_after = math.inf
+        self._last_batch = 0, 0.0  # its requests and its seconds
         self._due: dict[str, None] = {}  # an ordered set, so that tasks take turns
         self._wake = threading.Condition()
         self._stopping, self._stopped = threading.Event(), threading.Event()
@@ -95,25 +97,39 @@ class Worker:
 
     def _answer(self) -> None:
         self._hung_after = time.monotonic() + PATIENCE
-        batch: list[tuple[Delivery, jobs.Classify]] = []
-        room = self._engine.settings.batch_size
-        # Takes only what is already waiting: a lone request never waits for company.
-        while room > 0 and (taken := self._take(Lane.IMAGES, 0 if batch else POLL)):
-            batch.append(taken)
-            room -= len(taken[1].images)
-            if taken[0].attempt > 1:
-                break
-        if not batch:
+        if not (batch := self._gather()):
             return
-        asked = time.monotonic()
         self._hung_after += PATIENCE_PER_IMAGE * sum(len(job.images) for _, job in batch)
+        asked = time.monotonic()
         with self._engine.device.answering():
-            metrics.STAGE_SECONDS.labels("wait").observe(time.monotonic() - asked)
+            started = time.monotonic()
+            metrics.STAGE_SECONDS.labels("wait").observe(started - asked)
             for place, outcome in self._engine.classify([job for _, job in batch]):
                 self._reply(batch[place][0], outcome)
+            self._last_batch = len(batch), time.monotonic() - started
         for _, job in batch:
             if job.learn:
                 self._mark_due(job.task)
+
+    def _gather(self) -> list[tuple[Delivery, jobs.Classify]]:
+        """The requests that are waiting. Callers who were just answered together tend to come
+        back together, so it lingers for those, but a lone caller never waits for company."""
+        if not (first := self._take(Lane.IMAGES, POLL)):
+            self._last_batch = 0, 0.0
+            return []
+        batch, (callers, seconds) = [first], self._last_batch
+        room = self._engine.settings.batch_size - len(first[1].images)
+        # A job that has outlived a worker runs alone, in case it was the cause.
+        while room > 0 and first[0].attempt == 1:
+            taken = self._take(Lane.IMAGES, 0)
+            if not taken and callers > 1 and len(batch) <= callers:
+                time.sleep(min(MAX_LINGER, LINGER_SHARE * seconds))
+                taken = self._take(Lane.IMAGES, 0)
+            if not taken:
+                break
+            batch.append(taken)
+            room -= len(taken[1].images)
+        return batch
 
     def _control(self) -> None:
         if not (taken := self._take(Lane.CONTROL, POLL)):

@@ -10,10 +10,10 @@ from service.errors import ServiceError
 from service.jobs import ImportSnapshot, RestoreSnapshot, TakeSnapshot
 from service.results import SnapshotInfo
 from service.store import Head, Records, Shelf, Writes
-from service.worker import snapshot_file, tensors
+from service.worker import inbox, snapshot_file, tensors
 from service.worker.catalog import Catalog
 from service.worker.holdings import Holdings, in_order
-from service.worker.lifecycle import empty_inbox, start_epoch
+from service.worker.lifecycle import start_epoch
 from service.worker.snapshot_file import Snapshot
 from service.worker.task import Version
 
@@ -51,7 +51,7 @@ def restore(catalog: Catalog, job: RestoreSnapshot) -> None:
         return Holdings(saved.task, entries, labels), snapshot.version.state
 
     def finish(head: Head, writes: Writes) -> None:
-        empty_inbox(catalog.records, job.task, head, writes)
+        inbox.empty(catalog.records, job.task, head, writes)
         writes[Shelf.VIEWS] |= snapshot.views
         head.clock = snapshot.clock
 

@@ -41,12 +41,13 @@ def test_even_a_rare_class_ages_out():
 @given(st.integers(0, 5000), st.integers(0, 32), st.integers(0, 32))
 def test_steps_follow_the_images_however_they_are_batched(start, first, second):
     middle, end = start + first, start + first + second
-    assert steps_due(start, middle) + steps_due(middle, end) == steps_due(start, end)
+    assert steps_due(start, middle, 10) + steps_due(middle, end, 10) == steps_due(start, end, 10)
 
 
 def test_steps_fall_as_the_buffer_settles_but_never_stop():
-    assert steps_due(0, 32) > steps_due(1024, 1056) >= steps_due(10**6, 10**6 + 32) >= 1
-    assert steps_due(0, 10**6) == MAX_STEPS
+    assert steps_due(0, 32, 10) > steps_due(1024, 1056, 10) >= steps_due(10**6, 10**6 + 32, 10) >= 1
+    assert steps_due(0, 10**6, 10) == MAX_STEPS
+    assert steps_due(0, 10**6, 5000) == 1
 
 
 def test_descend_is_adam_and_can_be_resumed():

@@ -73,5 +73,5 @@ def test_only_a_dead_workers_job_is_taken_over(redis_server, holder_is_alive):
         one.take(Lane.IMAGES, "first", 1)
         if holder_is_alive:
             one.announce("first", b"", 600)
-        taken = two.take(Lane.IMAGES, "second", 0)
+        taken = two.take(Lane.IMAGES, "second", 0.05)
         assert (taken and taken.attempt) == (None if holder_is_alive else 2)
