@@ -4,12 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from adapters.memory.graph import Neighbours, ballots
 from adapters.memory.space import Space
 
 GENTLE, STRONG = 3.0, 22.0  # logits by which a full-sized error is corrected
 ENOUGH = 3  # labels in every class at which the correction is STRONG
 RIDGE = 0.4
 CALIBRATION_PRIOR = 10.0  # nats that it would cost to soften the logits to nothing
+HOPS = 8
+SPREAD = 9.0  # logits for an image whose neighbours a label has wholly reached
+DENSE = 150  # images that the graph needs before nearest means near
 SAME_IMAGE = (0.985, 0.995)  # cosines over which a label goes from no say to the last word
 LAST_WORD = 100.0  # logits
 
@@ -46,6 +50,21 @@ def _softening(logits: Tensor, labels: Tensor) -> float:
         return float(F.cross_entropy(factor * logits, labels, reduction="sum")) + doubt
 
     return min((0.5, 0.6, 0.7, 0.8, 0.9, 1.0), key=surprise)
+
+
+def spread(labels: Tensor, neighbours: Neighbours, classes: int) -> tuple[Tensor, Tensor]:
+    """Carry the anchors' `labels` [A] along the graph; their votes, in logits, and choices.
+
+    Unlike the regression this stays local, so it is safe when only some classes have labels.
+    """
+    known = (labels >= 0).nonzero()[:, 0]
+    truth = F.one_hot(labels[known], classes).to(neighbours.nearness)
+    reached = truth.new_zeros(len(labels), classes).index_copy(0, known, truth)
+    for _ in range(HOPS if len(known) else 0):
+        reached = neighbours.poll(*ballots(reached), classes).index_copy(0, known, truth)
+    # With few unlabelled images to stand in the way, a label would reach everything.
+    unlabelled = len(labels) - len(known)
+    return ballots(SPREAD * (unlabelled / (len(labels) + DENSE)) ** 1.5 * reached)
 
 
 def overrule(logits: Tensor, cosines: Tensor, labels: Tensor) -> Tensor:

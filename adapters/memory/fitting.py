@@ -34,6 +34,7 @@ class Fit:
     space: Space
     prior: tuple[Tensor, Tensor]  # weights [C, d] and offsets [C]
     taught: Tensor  # [C, d] what the user's labels add, on directions
+    spread: tuple[Tensor, Tensor]  # and as the anchors' votes and choices [A, VOTES]
     plain: Tensor  # [N, C] logits from the text and those labels alone
     softening: float  # the factor that calibrates `plain`, and is already in it
     refinement: Refinement
@@ -59,8 +60,8 @@ class Fit:
             offset=of_refined * offset,
             contrast=(of_plain + of_refined * TAUGHT_SHARE) * self.taught
             + of_refined * refinement.contrast,
-            votes=of_refined * refinement.votes,
-            choices=refinement.choices,
+            votes=torch.cat([of_plain * self.spread[0], of_refined * refinement.votes], 1),
+            choices=torch.cat([self.spread[1], refinement.choices], 1),
             margins=self.margins[rows],
             labels=self.labels[rows],
             text=self.text.classes,
@@ -90,7 +91,8 @@ def fit(
     zero_shot, known = images @ text.classes.T, labels >= 0
     taught, softening = examples.regress(space, images[known], labels[known], zero_shot[known])
     hints = directions @ taught.T
-    plain = softening * (zero_shot + hints)
+    spread = examples.spread(labels[anchors], neighbours[anchors], len(text.classes))
+    plain = softening * (zero_shot + hints + neighbours.poll(*spread, len(text.classes)))
 
     linear, offset = text_prior(text, space, images, weights)
     prior = torch.addmm(offset, images, linear.T) + TAUGHT_SHARE * hints
@@ -113,6 +115,7 @@ def fit(
         space=space,
         prior=(linear, offset),
         taught=taught,
+        spread=spread,
         plain=plain,
         softening=softening,
         refinement=refinement,

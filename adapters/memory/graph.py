@@ -51,6 +51,9 @@ class Neighbours:
     def join(cls, blocks: list["Neighbours"]) -> "Neighbours":
         return cls(torch.cat([b.nearness for b in blocks]), torch.cat([b.anchors for b in blocks]))
 
+    def __getitem__(self, rows: Tensor) -> "Neighbours":
+        return Neighbours(self.nearness[rows], self.anchors[rows])
+
     def poll(self, votes: Tensor, choices: Tensor, classes: int) -> Tensor:
         """The neighbours' mean vote [N, C], where anchor a gives votes[a] to classes choices[a]."""
         cast = (SHARPNESS * self.nearness).softmax(1)[..., None] * votes[self.anchors]

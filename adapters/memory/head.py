@@ -26,8 +26,8 @@ class Head:
     linear: Tensor  # [C, d] on the image
     offset: Tensor  # [C]
     contrast: Tensor  # [C, d] on the image's direction from the centre
-    votes: Tensor  # [A, VOTES] the logits that each anchor gives to its choices
-    choices: Tensor  # [A, VOTES]
+    votes: Tensor  # [A, 2 VOTES] the logits that each anchor gives to its choices
+    choices: Tensor  # [A, 2 VOTES]
     margins: Tensor  # [A] how well each anchor fits the classes
     labels: Tensor  # [A] the user's
     text: Tensor  # [C, d] for margins
