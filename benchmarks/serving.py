@@ -6,8 +6,6 @@ python -m benchmarks.serving [--model ViT-B-32] [--device cuda --random-weights]
 import contextlib
 import functools
 import json
-import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -28,7 +26,7 @@ from adapters.backbone import load_backbone
 from benchmarks.traffic import distinct, drive, photos, print_table
 from service.settings import Settings
 from tests.support.photos import CLASSES
-from tests.support.servers import CLIPSHIFT, ROOT, Client, environment, eventually, free_port
+from tests.support.servers import CLIPSHIFT, ROOT, Client, eventually, free_port, running
 
 PEERS = ROOT / "benchmarks" / "peers"
 # name: (images per request, clients, photo size)
@@ -41,16 +39,12 @@ LOADS = {
 
 @contextlib.contextmanager
 def server(command: list[str], port: int, ready: str, **variables: str) -> Iterator[Client]:
-    process = subprocess.Popen(
-        command, env=environment(**variables), stdout=subprocess.DEVNULL, process_group=0
-    )
-    try:
-        with Client(f"http://127.0.0.1:{port}") as client:
-            eventually(lambda: client.get(ready).is_success)
-            yield client
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)  # LitServe has children
-        process.wait()
+    with (
+        running(command, variables, stdout=subprocess.DEVNULL),
+        Client(f"http://127.0.0.1:{port}") as client,
+    ):
+        eventually(lambda: client.get(ready).is_success)
+        yield client
 
 
 @contextlib.contextmanager

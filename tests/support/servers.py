@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -43,11 +44,14 @@ def environment(**variables):
 
 @contextlib.contextmanager
 def running(command, variables=None, **options):
-    process = subprocess.Popen(command, env=environment(**variables or {}), **options)
+    process = subprocess.Popen(
+        command, env=environment(**variables or {}), process_group=0, **options
+    )
     try:
         yield process
     finally:
-        process.kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # with any children
         process.wait()
 
 
