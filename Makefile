@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-.PHONY: faults soak speed speed-gpu papers
+.PHONY: accuracy faults soak speed speed-gpu papers
 
 faults: install
 	for run in 1 2 3 4 5 6 7 8 9 10; do $(BIN)/pytest -q tests/service/test_faults.py || exit; done
@@ -37,6 +37,9 @@ speed: install
 
 papers: install
 	$(BIN)/python -m benchmarks.papers $(ARGS)
+
+accuracy: install
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 speed-gpu: install
 	$(BIN)/python -m benchmarks.serving --device cuda --random-weights
