@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from adapters.backbone import packing, slot, text_tower
 from adapters.backbone.loading import load_open_clip
 from adapters.backbone.text_tower import TextTower
-from adapters.errors import InvalidTask
+from adapters.errors import InvalidTask, ModelError
 from adapters.prompt import SharedContext
 from adapters.vocabulary import Vocabulary, embed_names, fill
 
@@ -107,3 +107,10 @@ def test_siglip_takes_the_padded_pass_and_learns():
     assert prompts.chunks[0].tokens.shape == (2, 64)
     assert (features - torch.nn.functional.normalize(expected)).abs().max() < 1e-5
     assert gradient.abs().max() > 0
+
+
+def test_a_tower_that_disagrees_with_open_clip_is_refused(reference, monkeypatch):
+    model, tokenizer = reference
+    monkeypatch.setattr(model, "encode_text", lambda *_, **__: torch.ones(2, 512))
+    with pytest.raises(ModelError):
+        TextTower(model, tokenizer)

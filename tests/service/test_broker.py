@@ -75,3 +75,12 @@ def test_only_a_dead_workers_job_is_taken_over(redis_server, holder_is_alive):
             one.announce("first", b"", 600)
         taken = two.take(Lane.IMAGES, "second", 0.05)
         assert (taken and taken.attempt) == (None if holder_is_alive else 2)
+
+
+def test_idling_for_longer_than_the_socket_timeout_breaks_nothing(redis_server, monkeypatch):
+    monkeypatch.setattr("service.redis_client.SOCKET_TIMEOUT", 3)
+    with closing(RedisBroker(redis_server.url)) as broker:
+        future = broker.submit(Lane.CONTROL, b"job")
+        assert [broker.take(Lane.IMAGES, "w", 0.5) for _ in range(7)] == [None] * 7
+        broker.reply(broker.take(Lane.CONTROL, "w", 1), b"done")
+        assert future.result(10) == b"done"
