@@ -45,7 +45,7 @@ def signal_when_publishing(number, once_committed):
         RedisStore.commit = commit
         if once_committed:
             commit(store, task, expected, head, writes)
-        os.kill(os.getpid(), number)
+        signal.raise_signal(number)  # not os.kill, after which this thread may still run on
         return commit(store, task, expected, head, writes)
 
     RedisStore.commit = interrupted
