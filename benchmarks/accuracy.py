@@ -69,6 +69,15 @@ def fresh() -> None:
             report(f"{order}, seed {seed}", [run.gain for run in runs])
 
 
+def few_classes() -> None:
+    """Where harm is likeliest: uneven streams of the sets with few classes. A column per seed."""
+    for s in (EUROSAT, TRASH):
+        for order in ("absent", "tail"):
+            streams = [dataset.arrange(s.samples(), order, seed) for seed in range(104, 116)]
+            report(f"{s.name}, {order}", [s.replay(s.encode(stream)).gain for stream in streams])
+            report("its images", [len(stream) for stream in streams], "6.0f")
+
+
 def _all_orders(model: str, *names: str) -> None:
     for s in (DataSet(name, model) for name in names):
         runs = [s.replay(s.encode(s.listed(order))) for order in dataset.ORDERS]
@@ -158,7 +167,7 @@ def ablation() -> None:
             patches.enter_context(head_only())
             for name, value in values.items():
                 patches.enter_context(mock.patch(f"adapters.memory.{name}", value))
-            for order in ("shuffled", "absent"):
+            for order in ("shuffled", "absent", "tail"):
                 runs = [s.replay(s.encode(s.listed(order)), batch_size=128) for s in SETS]
                 report(f"without {part}, {order}", [run.gain for run in runs])
 
@@ -208,8 +217,8 @@ def http() -> None:
     report("trash over HTTP", [100 * gain])
 
 
-EXPERIMENTS = [listed, fresh, vit_b_16, rn50, narrow, awkward, outsiders, labels, ablation]
-EXPERIMENTS += [speed, http]
+EXPERIMENTS = [listed, fresh, few_classes, vit_b_16, rn50, narrow, awkward, outsiders, labels]
+EXPERIMENTS += [ablation, speed, http]
 
 if __name__ == "__main__":
     by_name = {experiment.__name__: experiment for experiment in EXPERIMENTS}

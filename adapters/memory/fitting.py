@@ -9,14 +9,14 @@ from adapters.backbone import Pause, never_pause
 from adapters.memory import examples, outsiders, trust
 from adapters.memory.graph import Neighbours, choose_anchors, similarities
 from adapters.memory.head import Head
-from adapters.memory.refine import Refinement, refine, text_prior
+from adapters.memory.refine import Prior, Refinement, refine
 from adapters.memory.space import Space
 from adapters.memory.text import Text, margins
 from adapters.method import UNLABELLED
 
 TO_CLIP = 2.0  # refinement runs soft; this brings its logits to the scale of CLIP's
 PROMPT_SHARE = 0.15  # of the adapted logits
-TAUGHT_SHARE = 0.25  # of the labels' correction in refinement, which they also steer directly
+TAUGHT_SHARE = 0.2  # of the labels' correction in refinement, which they also steer directly
 CLOSEST = 3  # neighbours on which cohesion is judged
 
 
@@ -32,7 +32,7 @@ class Fit:
     nearest: Tensor  # [N] the row of each image's nearest neighbour
     text: Text
     space: Space
-    prior: tuple[Tensor, Tensor]  # weights [C, d] and offsets [C]
+    prior: Prior
     taught: Tensor  # [C, d] what the user's labels add, on directions
     spread: tuple[Tensor, Tensor]  # and as the anchors' votes and choices [A, VOTES]
     plain: Tensor  # [N, C] logits from the text and those labels alone
@@ -47,7 +47,7 @@ class Fit:
 
     def head(self, prompt: Tensor) -> Head:
         """`prompt` [C, d] holds the learned class embeddings, times CLIP's logit scale."""
-        rows, (linear, offset), refinement = self.anchors, self.prior, self.refinement
+        rows, prior, refinement = self.anchors, self.prior, self.refinement
         of_plain, of_prompt = 1 - self.trust, self.trust * PROMPT_SHARE
         of_refined = (self.trust - of_prompt) * TO_CLIP
         logits = of_plain * self.plain[rows] + of_refined * refinement.logits[rows]
@@ -55,11 +55,11 @@ class Fit:
         factor = trust.calibration(logits, self.plain[rows], self.weights[rows], self.trust)
         of_plain, of_prompt, of_refined = (factor * s for s in (of_plain, of_prompt, of_refined))
         of_plain *= self.softening
+        of_taught = of_plain + of_refined * TAUGHT_SHARE * prior.reliance
         return Head(
-            linear=of_plain * self.text.classes + of_prompt * prompt + of_refined * linear,
-            offset=of_refined * offset,
-            contrast=(of_plain + of_refined * TAUGHT_SHARE) * self.taught
-            + of_refined * refinement.contrast,
+            linear=of_plain * self.text.classes + of_prompt * prompt + of_refined * prior.linear,
+            offset=of_refined * prior.offset,
+            contrast=of_taught * self.taught + of_refined * refinement.contrast,
             votes=torch.cat([of_plain * self.spread[0], of_refined * refinement.votes], 1),
             choices=torch.cat([self.spread[1], refinement.choices], 1),
             margins=self.margins[rows],
@@ -94,11 +94,11 @@ def fit(
     spread = examples.spread(labels[anchors], neighbours[anchors], len(text.classes))
     plain = softening * (zero_shot + hints + neighbours.poll(*spread, len(text.classes)))
 
-    linear, offset = text_prior(text, space, images, weights)
-    prior = torch.addmm(offset, images, linear.T) + TAUGHT_SHARE * hints
+    prior = Prior.of(text, space, images, weights)
+    start = images @ prior.linear.T + prior.offset + TAUGHT_SHARE * prior.reliance * hints
     if advice is not None:
-        prior += advice
-    refinement = refine(prior, labels, weights, directions, space, anchors, neighbours, pause)
+        start += advice
+    refinement = refine(start, labels, weights, directions, space, anchors, neighbours, pause)
 
     closest = anchors[neighbours.anchors[:, :CLOSEST]]
     signs = trust.signs(zero_shot + hints, refinement.logits.argmax(1), closest, weights)
@@ -113,7 +113,7 @@ def fit(
         nearest=closest[:, 0],
         text=text,
         space=space,
-        prior=(linear, offset),
+        prior=prior,
         taught=taught,
         spread=spread,
         plain=plain,

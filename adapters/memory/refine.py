@@ -21,15 +21,23 @@ REGRESSION_WEIGHT = 40.0
 NEIGHBOUR_WEIGHT = 2.1
 
 
-def text_prior(text: Text, space: Space, images: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights [C, d] and offsets [C]: the text's logits, less the bias that the stream shows."""
-    classes = text.classes - text.classes.mean(0)
-    spread = average(((images - space.centre) @ classes.T).square(), weights).sqrt().mean()
-    # Text that tells the images far apart is text that can be relied on.
-    reliance = TEXT_WEIGHT * spread * len(classes) ** 0.27
-    linear = classes.lerp(classes @ space.damper, TEXT_DAMPING)
-    kept = (1 - DEBIAS) * space.centre + NAMELESS * F.normalize(text.nameless, dim=0)
-    return reliance * linear, reliance * (classes @ kept - linear @ space.centre)
+@dataclass(frozen=True)
+class Prior:
+    """The text's logits, less the bias that the stream shows."""
+
+    linear: Tensor  # [C, d]
+    offset: Tensor  # [C]
+    reliance: float  # what one of CLIP's logits counts for in refinement; already in the others
+
+    @classmethod
+    def of(cls, text: Text, space: Space, images: Tensor, weights: Tensor) -> "Prior":
+        classes = text.classes - text.classes.mean(0)
+        spread = average(((images - space.centre) @ classes.T).square(), weights).sqrt().mean()
+        # Text that tells the images far apart is text that can be relied on.
+        reliance = TEXT_WEIGHT * float(spread) * len(classes) ** 0.27
+        linear = classes.lerp(classes @ space.damper, TEXT_DAMPING)
+        kept = (1 - DEBIAS) * space.centre + NAMELESS * F.normalize(text.nameless, dim=0)
+        return cls(reliance * linear, reliance * (classes @ kept - linear @ space.centre), reliance)
 
 
 @dataclass(frozen=True)
