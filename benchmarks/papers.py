@@ -66,11 +66,11 @@ def teachers() -> None:
         report(f"{data_set}, ViT-B-32", accuracy=accuracy(small.task("zero_shot"), test))
         taught = small.as_teacher_sees(test, "ViT-B-16")
         report(f"{data_set}, ViT-B-16", accuracy=accuracy(large.task("zero_shot"), taught))
-        for method, options in (("auto", {}), ("upl", {"recipe": "offline"})):
+        for method, options in (("auto", {}), ("upl", {}), ("upl", {"recipe": "offline"})):
             for names in ([], ["ViT-B-16"]):
                 task = small.task(method, teachers=names, **options)
                 task.study(test.images)
-                report(f"{data_set}, {method}, teachers {names}", accuracy=accuracy(task, test))
+                report(f"{data_set}, {method} {options}, by {names}", accuracy=accuracy(task, test))
 
 
 def coop() -> None:

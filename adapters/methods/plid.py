@@ -31,7 +31,7 @@ RULED_OUT = -1e4  # added to an infeasible pair's logit; states must stay finite
 
 class PLIDOptions(method.Options):
     steps: int = Field(100, ge=1, le=10_000)
-    learning_rate: float = Field(1e-3, gt=0, le=1)
+    learning_rate: float = Field(3e-4, gt=0, le=1)
     views: int = Field(2, ge=0, le=16)  # each costs every answer another pass through the tower
     world: Literal["closed", "open"] | None = None  # null: open if the classes are all the pairs
     unseen_bias: float | None = Field(None, ge=-100, le=100)  # null: chosen on held-back examples
