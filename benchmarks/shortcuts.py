@@ -18,7 +18,7 @@ from service.settings import Settings
 from service.spec import TaskSpec
 
 SETS = ["eurosat", "flowers", "caltech", "trash", "textures", "apparel"]
-ENLARGED_SIDE = 1400  # decodes at a quarter of its size
+ENLARGED_SIDE = 1400  # halved, it is just above the margin, which is the worst case
 
 
 def answers(bench: Bench, folder: Path, paths: list[Path]) -> list[str | None]:

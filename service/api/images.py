@@ -15,7 +15,7 @@ from service.jobs import Preprocessing
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 # JPEGs decode faster at 1/2, 1/4 or 1/8 size. Staying this far above the model's size leaves the
 # last of the filtering to the model's own resize.
-DRAFT_MARGIN = 1.5
+DRAFT_MARGIN = 3
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
@@ -31,7 +31,7 @@ def decode(data: bytes, recipe: Preprocessing) -> jobs.Image:
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             _check_size(*image.size)
-            side = round(DRAFT_MARGIN * max(recipe.height, recipe.width))
+            side = DRAFT_MARGIN * max(recipe.height, recipe.width)
             image.draft(None, (side, side))
             ImageOps.exif_transpose(image, in_place=True)  # also decodes it, in full
             resized = _resize(_flatten(image), recipe)
