@@ -38,7 +38,7 @@ class Describer:
             import transformers
         except ImportError as error:
             raise ModelError(
-                "Describing needs the transformers extra: pip install '.[transformers]'"
+                "Describing needs transformers in clipshift's environment: pip install transformers"
             ) from error
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -104,5 +104,5 @@ class Method(Protocol):
     def classifier(self, state: State, memory: Tensor) -> Classifier:
         """`memory` [len(state.image_ids), d] holds the embeddings that the state refers to."""
 
-    def prompt_words(self, state: State) -> list[list[str]]:
-        """For the task's status: the words nearest to each learned vector. It may be empty."""
+    def report(self, state: State) -> dict[str, Any]:
+        """The method's own fields of the task's status."""

@@ -64,6 +64,7 @@ class Status(TypedDict):
     holdout: Holdout | None
     withheld: Withheld | None
     waiting_for: str | None
+    trust: NotRequired[float]  # how far the stream moves the answers from zero-shot
     prompt: NotRequired[list[list[str]]]  # the words nearest to each learned vector
 
 

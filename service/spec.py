@@ -29,6 +29,14 @@ DEFAULT_TEMPLATE = "a photo of a {}."
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_known_fields(cls, given: object) -> object:
+        if isinstance(given, dict) and (unknown := given.keys() - cls.model_fields.keys()):
+            known = ", ".join(cls.model_fields)
+            raise ValueError(f"there is no field {min(unknown)[:80]!r} here, only {known}")
+        return given
+
 
 def _not_blank(text: str) -> str:
     if not text.strip():
@@ -150,6 +158,18 @@ class TaskSpec(Strict):
         return self
 
 
+def _finding(place: str, error: Any) -> str:
+    whole_body = not place and error["type"] in ("missing", "model_attributes_type", "model_type")
+    if whole_body or error["type"] == "json_invalid":
+        return (
+            "body: send a JSON object, with double quotes (curl: -d @file.json). "
+            "Only /classify and /examples also take files as a form (curl: -F images=@a.jpg)"
+        )
+    if error["type"] == "string_pattern_mismatch":
+        return f"{place}: use up to 64 letters, digits, '.', '_' and '-', a letter or digit first"
+    return f"{place or 'body'}: {error['msg'].removeprefix('Value error, ')}"
+
+
 def describe_invalid(errors: list[Any], *prefix: str) -> ServiceError:
     """pydantic's findings as one line. It never quotes a value, which might be an image."""
     # Each arm of a union reports its own finding. Keep that of the arm the value was meant for.
@@ -158,7 +178,7 @@ def describe_invalid(errors: list[Any], *prefix: str) -> ServiceError:
     for error in telling[:3]:
         path = [str(part) for part in (*prefix, *error["loc"]) if "[" not in str(part)]
         place = ".".join(path[1:] if path[:1] == ["body"] else path)
-        findings.append(f"{place or 'body'}: {error['msg'].removeprefix('Value error, ')}")
+        findings.append(_finding(place, error))
     return ServiceError("invalid_request", "; ".join(findings))
 
 

@@ -7,7 +7,7 @@ and then takes the few prompt steps that are due. docs/auto.md explains the part
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -131,6 +131,9 @@ class Auto(ZeroShot):
         rates = [self.options.learning_rate] * steps
         tensors = last(descend(tensors, loss, rates, after_step=follow))
         return tensors | {"prompt": self.context.embed(tensors["context"], lesson.pause)}
+
+    def report(self, state: State) -> dict[str, Any]:
+        return {"trust": round(float(state.tensors.get("trust", 0)), 4)}
 
     def classifier(self, state: State, memory: Tensor) -> Classifier:
         backbone, threshold = self.vocabulary.backbone, self.options.none_threshold or 0.0

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -66,9 +66,11 @@ class FewShot(Prompted):
             return self.context.embed, step.labels
         return self._prompts_of(tuple(taught.tolist())), torch.searchsorted(taught, step.labels)
 
-    def prompt_words(self, state: State) -> list[list[str]]:
+    def report(self, state: State) -> dict[str, Any]:
+        if not state.steps:
+            return {}
         contexts = state.tensors["context"].unflatten(0, (-1, self.context.length))
-        return nearest_words(self.vocabulary.backbone, contexts.mean(0))
+        return {"prompt": nearest_words(self.vocabulary.backbone, contexts.mean(0))}
 
 
 class CoOp(FewShot):

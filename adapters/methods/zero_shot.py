@@ -1,7 +1,7 @@
 """Plain CLIP: the class names in the task's templates."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -34,5 +34,5 @@ class ZeroShot:
     def classifier(self, state: State, memory: Tensor) -> Classifier:
         return lambda images: Scores(self.vocabulary.logits(images, state.tensors["classes"]))
 
-    def prompt_words(self, state: State) -> list[list[str]]:
-        return []
+    def report(self, state: State) -> dict[str, Any]:
+        return {}

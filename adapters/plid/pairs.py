@@ -25,7 +25,7 @@ class Pairs:
         if not pairs:
             raise InvalidTask(
                 "plid needs a state and an object for every class. "
-                "Give the task `states` and `objects`, or each class a `state` and an `object`."
+                "Give each class a `state` and an `object`, or a new task `states` and `objects`."
             )
         if len(set(pairs)) < len(pairs):
             raise InvalidTask("Two classes have the same state and object.")

@@ -35,6 +35,7 @@ def handle_failures(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def from_framework(_: Request, error: HTTPException) -> Response:
-        response = error_response(ServiceError(code_for(error.status_code), error.detail))
+        hint = ". /docs lists the routes." if error.status_code in (404, 405) else ""
+        response = error_response(ServiceError(code_for(error.status_code), error.detail + hint))
         response.headers.update(error.headers or {})
         return response

@@ -64,7 +64,7 @@ class ExamplesRequest(Strict):
 
 class ExamplesForm(Strict):
     label: list[str] = Field(
-        min_length=1, description="One for all images, or one for each. Empty means background."
+        description="One for all images, or one for each. Empty means background."
     )
     holdout: bool = False
 

@@ -110,6 +110,7 @@ def _labeller(
     if url:
         from service.cli.remote_labeller import RemoteLabeller
 
+        stderr.print(f"Sending the images to {url}", soft_wrap=True)
         with connect(url) as remote:
             yield RemoteLabeller(remote, task, settings.cache_dir)
         return

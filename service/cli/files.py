@@ -19,7 +19,10 @@ from service.errors import ServiceError
 from service.spec import TaskSpec, parse
 
 DELIMITERS = ",;\t|"
-NAME_COLUMNS = ("name", "names", "class name", "class names", "class", "classes", "label", "labels")
+NAME_COLUMNS = (
+    *("name", "names", "class name", "class names", "class", "classes"),
+    *("label", "labels", "category name", "category", "categories"),
+)
 ID_COLUMNS = ("id", "class id")
 TITLE_ROWS = 5  # how far down a header may stand
 
@@ -33,7 +36,7 @@ def read_text(path: Path) -> str:
         text = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
         raise InputError(
-            f"{path} is not Unicode text. Save it as UTF-8 (Excel: CSV UTF-8)."
+            f"{path} is not Unicode text. Save it as UTF-8 text (in Excel: Save As, CSV UTF-8)."
         ) from error
     if found := _CONTROL.search(text):
         line = text.count("\n", 0, found.start()) + 1
@@ -108,10 +111,13 @@ def read_classes(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} is not valid JSON: {error}") from error
         fields = found if isinstance(found, dict) else {"classes": found}
         return {name: value for name, value in fields.items() if name != "id"}
-    is_table = path.suffix.lower() in (".csv", ".tsv")
+    # Excel's "Unicode Text" is a table with tabs, in a .txt file.
+    is_table = path.suffix.lower() in (".csv", ".tsv") or re.search(r"\S *\t+ *\S", text)
     classes = _class_table(path, text) if is_table else _under_heading(path, _lines(text))
     if not classes:
         raise InputError(f"{path} lists no classes.")
+    names = ", ".join(c if isinstance(c, str) else c["name"] for c in classes[:6])
+    stderr.print(f"Classes: {names}{', ...' if len(classes) > 6 else ''}", soft_wrap=True)
     return {"classes": classes}
 
 
@@ -123,7 +129,7 @@ def _lines(text: str) -> list[str]:
         return [name for row in _widest_split(lines[0]) for name in row if name]
     if all(map(_BULLET.match, lines)):
         return [_BULLET.sub("", line, count=1) for line in lines]
-    return lines
+    return [re.sub(r'^"([^"]*)"$', r"\1", line) for line in lines]
 
 
 def _under_heading(path: Path, names: list[str]) -> list[Any]:
@@ -148,7 +154,7 @@ def _class_table(path: Path, text: str) -> list[Any]:
     rows = [[name for name in row if name] for row in _widest_split(text)]
     if len(rows) > 1 and (wide := next((row for row in rows if len(row) > 1), None)):
         raise InputError(
-            f"{path} has several columns ({', '.join(wide)}). Head the class names' with 'name'."
+            f"{path} has several columns ({', '.join(wide)}). Put 'name' above the column of class names."
         )
     return _under_heading(path, [name for row in rows for name in row])
 

@@ -132,4 +132,4 @@ class Records:
 
 
 def _no_task(task: str) -> ServiceError:
-    return ServiceError("task_not_found", f"There is no task {task!r}. POST /tasks creates one.")
+    return ServiceError("task_not_found", f"There is no task {task!r}.")

@@ -32,7 +32,10 @@ def create(catalog: Catalog, job: CreateTask) -> bool:
     if existing and json.decode(existing[Part.SPEC]) == task.spec.model_dump():
         return False  # the same task, with some defaults spelled out
     if existing:
-        raise ServiceError("task_exists", f"Task {job.task!r} exists with another spec.")
+        raise ServiceError(
+            "task_exists",
+            f"Task {job.task!r} exists with another spec. Change it, delete it or choose another id.",
+        )
 
     head = Head(model=task.backbone.name, fingerprint=task.backbone.fingerprint)
     holdings = Holdings(task, {}, {})

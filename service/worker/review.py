@@ -1,6 +1,7 @@
 """How a version does on the images that its task holds: the status, and the guard's verdict."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -59,9 +60,7 @@ def review(version: Version, holdings: Holdings) -> Review:
         withheld=None,
         waiting_for="examples" if task.method.needs_examples and not examples else None,
     )
-    if words := task.method.prompt_words(version.state):
-        status["prompt"] = words
-    return Review(status, objection)
+    return Review(cast(Status, status | task.method.report(version.state)), objection)
 
 
 def likeliest_classes(version: Version, images: Tensor) -> Tensor:

@@ -76,6 +76,9 @@ class Task:
     ) -> "Task":
         """Without `zero_shot` the spec is new: its classes are checked and embedded."""
         name = spec.method or DEFAULT_METHOD
+        known = method_named(name).Options.model_fields
+        if unknown := spec.options.keys() - known.keys():
+            raise InvalidTask(f"options.{min(unknown)}: {name} has only {', '.join(known)}")
         options = parse(method_named(name).Options, spec.options, "options")
         buffer_size = options.buffer_size or buffer.default_size(len(spec.classes))
         options = options.model_copy(update={"buffer_size": buffer_size})

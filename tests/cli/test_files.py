@@ -89,3 +89,16 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         draft.write_text("half")
         raise OSError("disk full")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "names"),
+    [
+        ("a.csv", b"Category\r\nglass\r\npaper\r\n", ["glass", "paper"]),
+        ("a.txt", "id\tname\r\n1\tglass\r\n2\tpaper\r\n".encode("utf-16"), ["glass", "paper"]),
+        ("a.txt", b'"bottle, glass"\r\npaper\r\n', ["bottle, glass", "paper"]),
+    ],
+)
+def test_excels_exports(tmp_path, name, content, names):
+    (tmp_path / name).write_bytes(content)
+    assert [spec.name for spec in read_spec(tmp_path / name, None).classes] == names

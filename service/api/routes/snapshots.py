@@ -4,6 +4,8 @@ from service import jobs
 from service.api.backend import Calling
 from service.api.routes.tasks import describe
 from service.api.schema import NewSnapshot, SnapshotList, TaskReply
+from service.api.uploads import is_multipart
+from service.errors import ServiceError
 from service.results import SnapshotInfo
 from service.spec import Identifier
 from service.store import Head, Shelf, Writes
@@ -37,6 +39,8 @@ def download_snapshot(task_id: str, name: Identifier, call: Calling) -> Response
 async def import_snapshot(task_id: str, name: Identifier, call: Calling) -> SnapshotInfo:
     """Store a downloaded file. Restore or pin it to answer with it."""
     await call.backend.head(task_id)  # refuses an unknown task before a large body is read
+    if is_multipart(call.request):
+        raise ServiceError("invalid_request", "Send the file itself, not a form (curl: -T file).")
     job = jobs.ImportSnapshot(name, await call.request.body(), task=task_id)
     return await call.control(job, SnapshotInfo)
 
