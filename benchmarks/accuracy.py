@@ -30,7 +30,7 @@ from benchmarks.accuracy_lab import (
     report,
     still_camera,
 )
-from service.cli import dataset
+from service.cli.evaluation import dataset
 from tests.support.servers import serving
 
 SETS = [DataSet(n) for n in ("eurosat", "flowers", "caltech", "trash", "textures", "apparel")]

@@ -16,10 +16,10 @@ from PIL import Image
 
 from adapters.backbone import load_backbone
 from service import jobs
-from service.cli import dataset
+from service.cli.evaluation import dataset
+from service.cli.evaluation.report import calibration_error
 from service.cli.files import read_classes
-from service.cli.replay import Bench
-from service.cli.report import calibration_error
+from service.cli.local.replay import Bench
 from service.results import Answer
 from service.settings import Settings
 from service.spec import TaskSpec, parse

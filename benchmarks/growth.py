@@ -14,7 +14,7 @@ from adapters.backbone import load_backbone
 from benchmarks.serving import clipshift
 from benchmarks.traffic import class_names, photos, print_table
 from service import jobs
-from service.cli.replay import Bench
+from service.cli.local.replay import Bench
 from service.settings import Settings
 from service.spec import TaskSpec
 from service.store import Shelf

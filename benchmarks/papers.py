@@ -23,8 +23,8 @@ from adapters.methods.cocoop import conditioned
 from adapters.metrics import harmonic_mean
 from adapters.plid.model import Part
 from benchmarks.papers_lab import Lab, accuracy, backbone, cpu_seconds, relabel, report
-from service.cli.comparison import Encoded, score_pairs, teach
-from service.cli.dataset import Sample
+from service.cli.evaluation.comparison import Encoded, score_pairs, teach
+from service.cli.evaluation.dataset import Sample
 
 TEACHER_SUBSET = 1000  # test images per set; the teacher is slow on a CPU
 COCOOP_SUBSET = 800

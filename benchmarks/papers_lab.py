@@ -14,10 +14,10 @@ from rich.progress import Progress
 from adapters.backbone import load_backbone
 from adapters.teachers import teacher_views
 from service import jobs
-from service.cli import dataset
-from service.cli.comparison import Encoded, encode
+from service.cli.evaluation import dataset
+from service.cli.evaluation.comparison import Encoded, encode
 from service.cli.files import read_classes
-from service.cli.replay import Bench, Replay, widened
+from service.cli.local.replay import Bench, Replay, widened
 from service.settings import Settings
 from service.spec import TaskSpec, parse
 

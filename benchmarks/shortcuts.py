@@ -13,7 +13,7 @@ from PIL import Image
 
 from adapters.backbone import load_backbone
 from benchmarks.traffic import print_table
-from service.cli.replay import Bench
+from service.cli.local.replay import Bench
 from service.settings import Settings
 from service.spec import TaskSpec
 

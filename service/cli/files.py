@@ -1,4 +1,4 @@
-"""Class lists and label tables, as people and spreadsheets save them."""
+"""Users' files: folders of images, and lists and tables as people and spreadsheets save them."""
 
 import csv
 import io
@@ -45,6 +45,17 @@ def read_text(path: Path) -> str:
             "Save the file as plain UTF-8 text."
         )
     return _FENCE.sub("", unicodedata.normalize("NFC", text))
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """In name order, without hidden files or what archivers leave behind."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini"):
+            continue
+        if not path.is_dir():
+            yield path
+        elif not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
+            yield from files_under(path)
 
 
 def read_image_file(path: Path) -> bytes:
@@ -154,7 +165,7 @@ def _class_table(path: Path, text: str) -> list[Any]:
     rows = [[name for name in row if name] for row in _widest_split(text)]
     if len(rows) > 1 and (wide := next((row for row in rows if len(row) > 1), None)):
         raise InputError(
-            f"{path} has several columns ({', '.join(wide)}). Put 'name' above the column of class names."
+            f"{path} has several columns ({', '.join(wide)}). Head one of them 'name'."
         )
     return _under_heading(path, [name for row in rows for name in row])
 

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from adapters.errors import InvalidTask, ModelError
-from service.cli import classify, describe, download, evaluate, manage, server
+from service.cli.commands import classify, describe, download, evaluate, manage, server
 from service.cli.common import InputError, stderr, stdout
 from service.errors import RETRYABLE, ServiceError, SetupError
 

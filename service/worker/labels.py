@@ -34,7 +34,7 @@ def give_feedback(catalog: Catalog, job: GiveFeedback) -> None:
                 return entry
         raise ServiceError(
             "image_gone",
-            f"The task holds no image with this image_id. Send the image to POST /tasks/{job.task}/examples.",
+            f"The task holds no such image_id. Send the image to POST /tasks/{job.task}/examples.",
         )
 
     labels = {job.image_id: job.label}
@@ -46,7 +46,7 @@ def _check_known(task: Task, labels: Mapping[str, Label]) -> None:
     if unknown := {label.label for label in labels.values()} - {None, *task.vocabulary.ids}:
         raise ServiceError(
             "invalid_request",
-            f"The task has no class with the id {unknown.pop()!r}. Its ids begin {task.vocabulary.ids[:10]}.",
+            f"No class has the id {unknown.pop()!r}. The ids begin {task.vocabulary.ids[:10]}.",
         )
 
 

@@ -34,7 +34,7 @@ def create(catalog: Catalog, job: CreateTask) -> bool:
     if existing:
         raise ServiceError(
             "task_exists",
-            f"Task {job.task!r} exists with another spec. Change it, delete it or choose another id.",
+            f"Task {job.task!r} exists with another spec. Change it, or choose another id.",
         )
 
     head = Head(model=task.backbone.name, fingerprint=task.backbone.fingerprint)

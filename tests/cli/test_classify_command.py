@@ -5,7 +5,6 @@ from pathlib import Path
 import httpx
 import pytest
 
-from service.cli import labelling, local_labeller
 from service.cli.remote import Remote
 from tests.support.photos import CLASSES, stream
 

@@ -5,8 +5,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from service.cli import comparison
 from service.cli.common import InputError
+from service.cli.evaluation import comparison
 from service.cli.main import app
 from tests.support.photos import jpeg
 

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from service.cli.common import InputError
-from service.cli.dataset import read_samples
+from service.cli.evaluation.dataset import read_samples
 from service.cli.files import read_spec, replacing, write_table
 
 NAMES = ["glass bottle", "café cup", "paper"]

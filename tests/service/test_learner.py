@@ -9,7 +9,7 @@ from adapters.method import State
 from adapters.methods.upl import UPL
 from benchmarks import stand_in
 from service import jobs
-from service.cli.replay import Bench
+from service.cli.local.replay import Bench
 from service.settings import Settings
 from service.spec import TaskSpec
 from service.worker.device import Device, Interrupted

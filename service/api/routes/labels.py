@@ -37,7 +37,7 @@ async def _read_examples(request: Request) -> tuple[list[Upload], list[jobs.Labe
     images, fields = await uploads.read_form(request)
     form = parse(ExamplesForm, {**fields, "label": fields.getlist("label")})
     if len(form.label) not in (1, len(images)):
-        message = f"label: send one for all images (curl: -F label=cat) or one for each, not {len(form.label)}"
+        message = "label: send one for all the images (curl: -F label=cat), or one for each"
         raise ServiceError("invalid_request", message)
     names = form.label * (len(images) // len(form.label))
     return images, [jobs.Label(name or None, form.holdout) for name in names]

@@ -13,7 +13,7 @@ from service import jobs, limits
 from service.api import images as decoding
 from service.cli.common import InputError
 from service.cli.files import read_image_file
-from service.cli.labelling import TOP, Loaded
+from service.cli.labelling.passes import TOP, Loaded
 from service.cli.remote import Remote, task_path, wait_for_learning
 from service.errors import ServiceError
 from service.results import Answer, Status

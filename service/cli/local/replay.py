@@ -9,7 +9,7 @@ from torch import Tensor
 from adapters.backbone import Backbone
 from service import jobs
 from service.broker import LocalBroker
-from service.cli.library import Library
+from service.cli.local.library import Library
 from service.results import Answer, Status
 from service.settings import Settings
 from service.spec import TaskSpec

@@ -11,7 +11,7 @@ from rich import box
 from rich.table import Table
 
 from service.cli.common import stdout
-from service.cli.comparison import BASELINE, Comparison
+from service.cli.evaluation.comparison import BASELINE, Comparison
 from service.cli.files import write_table
 
 CONFIDENCE_BINS = 15

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from service.cli import dataset
 from service.cli.common import (
     AsJson,
     ClassFile,
@@ -18,6 +17,7 @@ from service.cli.common import (
     option,
     parse_options,
 )
+from service.cli.evaluation import dataset
 from service.cli.files import check_writable, read_classes
 from service.spec import TaskSpec, parse
 
@@ -85,7 +85,7 @@ def evaluate(
     )
     pool = dataset.read_pool(adapt_on) if adapt_on else []
 
-    from service.cli import comparison, report
+    from service.cli.evaluation import comparison, report
 
     result = comparison.compare(settings, spec, method or [], stream, taught, batch_size, pool)
     protocol = {"order": order, "seed": seed, "batch_size": batch_size}

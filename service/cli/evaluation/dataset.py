@@ -3,12 +3,12 @@
 import random
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from service.cli.common import InputError
-from service.cli.files import cell, find_table, plain, read_text
+from service.cli.files import cell, files_under, find_table, plain, read_text
 from service.spec import TaskSpec
 
 PATH_COLUMNS = (
@@ -31,17 +31,6 @@ class Sample:
     path: Path
     name: str  # as the user knows it: relative to the folder or the table
     label: str
-
-
-def files_under(folder: Path) -> Iterator[Path]:
-    """In name order, without hidden files or what archivers leave behind."""
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini"):
-            continue
-        if not path.is_dir():
-            yield path
-        elif not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
-            yield from files_under(path)
 
 
 def read_samples(source: Path) -> list[Sample]:

@@ -15,8 +15,8 @@ from adapters.metrics import SeenUnseen, seen_unseen
 from adapters.teachers import TeacherOptions
 from service import jobs
 from service.cli.common import InputError, progress_bars, stderr
-from service.cli.dataset import Sample
-from service.cli.replay import Bench, Replay
+from service.cli.evaluation.dataset import Sample
+from service.cli.local.replay import Bench, Replay
 from service.errors import ServiceError
 from service.results import Answer
 from service.settings import Settings

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from service import jobs
-from service.cli.labelling import TOP
-from service.cli.replay import Bench
+from service.cli.labelling.passes import TOP
+from service.cli.local.replay import Bench
 from service.results import Answer, Status
 from service.settings import Settings
 from service.spec import TaskSpec

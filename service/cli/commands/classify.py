@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from service.cli import labelling
 from service.cli.common import (
     ClassFile,
     Device,
@@ -24,8 +23,8 @@ from service.cli.common import (
     progress_bars,
     stderr,
 )
-from service.cli.dataset import files_under
-from service.cli.files import check_writable, read_spec, replacing, write_table
+from service.cli.files import check_writable, files_under, read_spec, replacing, write_table
+from service.cli.labelling import passes
 from service.cli.remote import connect
 from service.errors import ServiceError
 from service.results import Status
@@ -75,7 +74,7 @@ def classify(
 
     with _labeller(settings, wanted, url) as labeller:
         with progress_bars() as bars:
-            outcomes = labelling.label(labeller, paths, bars)
+            outcomes = passes.label(labeller, paths, bars)
         if not (rows := list(_rows(folder, outcomes))):
             raise InputError(f"None of the files in {folder} is a readable image.")
         with replacing(output) as draft:
@@ -104,11 +103,11 @@ def _check_output(output: Path, classes: Path | None, overwrite: bool) -> None:
 @contextmanager
 def _labeller(
     settings: Settings, task: str | TaskSpec, url: str | None
-) -> Iterator[labelling.Labeller]:
+) -> Iterator[passes.Labeller]:
     if isinstance(task, TaskSpec) and "model" in settings.model_fields_set:
         task.model = settings.model[0]
     if url:
-        from service.cli.remote_labeller import RemoteLabeller
+        from service.cli.labelling.remote import RemoteLabeller
 
         stderr.print(f"Sending the images to {url}", soft_wrap=True)
         with connect(url) as remote:
@@ -118,12 +117,12 @@ def _labeller(
     if task.model and task.model not in settings.model:
         settings = settings.model_copy(update={"model": [task.model]})
     stderr.print(f"Loading {', '.join(settings.model)}", soft_wrap=True)
-    from service.cli.local_labeller import LocalLabeller
+    from service.cli.labelling.local import LocalLabeller
 
     yield LocalLabeller(settings, task)
 
 
-def _rows(folder: Path, outcomes: Mapping[Path, labelling.Outcome]) -> Iterator[Row]:
+def _rows(folder: Path, outcomes: Mapping[Path, passes.Outcome]) -> Iterator[Row]:
     for path, outcome in outcomes.items():
         name = path.relative_to(folder).as_posix()
         if isinstance(outcome, ServiceError):

@@ -1,0 +1,1 @@
+"""What `clipshift eval` runs."""

@@ -1,0 +1,1 @@
+"""What `clipshift classify` runs."""
