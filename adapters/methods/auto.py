@@ -35,7 +35,7 @@ from adapters.teachers import TeacherOptions, Teachers
 from adapters.vocabulary import Vocabulary
 
 TARGET_DECAY = 0.9
-TEACHER_SHARE = 0.5  # how far teachers move the logits of an image that they saw
+TEACHER_SHARE = 0.75  # how far teachers move the logits of an image that they saw
 
 
 class AutoOptions(TeacherOptions, PromptOptions):
