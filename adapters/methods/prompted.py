@@ -30,6 +30,7 @@ class RecipeOptions(method.Options):
 
 class Prompted(ZeroShot, ABC):
     paper: ClassVar[Paper]
+    exact = False  # whether the text tower must run in fp32
 
     def __init__(self, vocabulary: Vocabulary, options: RecipeOptions, context: SharedContext):
         self.vocabulary, self.context = vocabulary, context
@@ -56,7 +57,7 @@ class Prompted(ZeroShot, ABC):
 
     def classes(self, tensors: Tensors, pause: Pause = never_pause) -> Tensor:
         """[C, d]. An ensemble's mean is not normalised, so that its logits are the mean logits."""
-        classes = self.context.embed(tensors["context"], pause)
+        classes = self.context.embed(tensors["context"], pause, exact=self.exact)
         return classes if classes.ndim == 2 else classes.mean(0)
 
     def stored_views(self, lesson: Lesson, rows: Tensor) -> Tensor:

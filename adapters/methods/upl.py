@@ -65,6 +65,8 @@ class UPL(Prompted):
         super().__init__(vocabulary, options, context)
         self.options, self.teachers = options, Teachers(vocabulary, options)
         self.needs_pixels |= bool(self.teachers)
+        # Over a stream, bf16 blows the last bit of an embedding up into a point of accuracy.
+        self.exact = online
         self.softening = OFFLINE_SOFTENING if options.recipe == "offline" else 1
 
     def choose(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
@@ -92,7 +94,7 @@ class UPL(Prompted):
 
     def logits(self, context: Tensor, lesson: Lesson, images: Tensor) -> Tensor:
         """[views, members, n, C]"""
-        classes = self.softening * self.context.embed(context, lesson.pause)
+        classes = self.softening * self.context.embed(context, lesson.pause, exact=self.exact)
         return self.vocabulary.logits(images[:, None], classes)
 
     def classes(self, tensors: Tensors, pause: Pause = never_pause) -> Tensor:

@@ -5,6 +5,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from service.cli.labelling import local, passes
 from service.cli.remote import Remote
 from tests.support.photos import CLASSES, stream
 
@@ -28,8 +29,8 @@ def scores(path="labels.csv"):
 
 @pytest.fixture(autouse=True)
 def folder(clipshift, monkeypatch, backbone):
-    monkeypatch.setattr(local_labeller, "load_models", lambda _: [backbone])
-    monkeypatch.setattr(labelling, "BATCH", 4)  # so that ten images make several batches
+    monkeypatch.setattr(local, "load_models", lambda _: [backbone])
+    monkeypatch.setattr(passes, "BATCH", 4)  # so that ten images make several batches
     write("photos", FILES)
     Path("classes.txt").write_text("\n".join(CLASSES))
 

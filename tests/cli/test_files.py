@@ -61,7 +61,7 @@ def test_a_table_gives_ids_and_descriptions(tmp_path):
         ("c.txt", LINES.encode("cp1252"), "Save it as UTF-8"),
         ("c.txt", "cat\ndog\x00\n", "line 2, holds the control character"),
         ("c.txt", "\x1b[32mcat\x1b[0m\n", "line 1, holds the control character"),
-        ("c.csv", "1,cat\n2,dog\n", "Head the class names' with 'name'"),
+        ("c.csv", "1,cat\n2,dog\n", "Head one of them 'name'"),
         ("c.csv", "id,name\n1,cat\n2,\n", "the row '2, ' has no class name"),
         ("c.json", '["cat",]', "not valid JSON"),
     ],
