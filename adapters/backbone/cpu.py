@@ -34,14 +34,15 @@ def compile_network(
         "ENABLE_CPU_PINNING": False,  # the API and the learner share these cores
     }
     saved = cache and cache / f"{GRAPH}-{openvino.__version__.split('-')[0]}" / "tower.xml"
-    if saved and saved.exists():
-        graph = openvino.Core().read_model(saved)
-    else:
+    if not (saved and saved.exists()):
         example = torch.zeros(2, *size, 3, dtype=torch.uint8)
         with warnings.catch_warnings(action="ignore"):  # the tracer's remarks on constant shapes
             graph = openvino.convert_model(network, example_input=example, input=[-1, *size, 3])
         if saved:
             _save(graph, saved)
+    # Even if it was made just now: saving changes the last bits, and every start should agree.
+    if saved and saved.exists():
+        graph = openvino.Core().read_model(saved)
     compiled, lock = openvino.compile_model(graph, "CPU", settings), threading.Lock()
 
     def run(pixels: Tensor) -> Tensor:

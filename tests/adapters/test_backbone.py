@@ -59,7 +59,7 @@ def test_the_fingerprint_follows_weights_activation_and_fast(folder, tmp_path):
 
     first, from_cache = load(folder()), load(folder())
     assert first.fingerprint == from_cache.fingerprint
-    assert torch.allclose(first.image(PIXELS), from_cache.image(PIXELS), atol=1e-6)
+    assert torch.equal(first.image(PIXELS), from_cache.image(PIXELS))
     fast = load(folder() + "+fast")
     assert torch.cosine_similarity(fast.image(PIXELS), first.image(PIXELS)).min() > 0.999
     others = [fast, load(folder(seed=1)), load(folder(quick_gelu=True))]
