@@ -27,7 +27,7 @@ def rows(client: Client, seconds: float) -> Iterator[list[object]]:
         yield [count, *rates, share, plain.p99, learning.p99, learning.p99 / plain.p99, versions]
 
 
-def main(model: str = "ViT-B-32", seconds: float = 20) -> None:
+def main(model: str = "ViT-B-32", seconds: float = 30) -> None:
     header = [
         "Classes",
         "zero_shot, images/s",
