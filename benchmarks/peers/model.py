@@ -32,7 +32,8 @@ class ZeroShot:
     @torch.inference_mode()
     def predict(self, pixels: torch.Tensor) -> list[dict[str, object]]:
         pixels = pixels.to(self.device, self.dtype, memory_format=torch.channels_last)
-        images = self.model.encode_image(pixels, normalize=True).float()
+        passes = pixels.split(8 if self.device == "cpu" else 256)  # as clipshift does: it is faster
+        images = torch.cat([self.model.encode_image(p, normalize=True) for p in passes]).float()
         scores, best = (100 * images @ self.classes.T).softmax(1).max(1)
         labels = [SETTINGS["classes"][index] for index in best.tolist()]
         return [{"label": c, "score": s} for c, s in zip(labels, scores.tolist(), strict=True)]

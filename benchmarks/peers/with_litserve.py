@@ -18,7 +18,7 @@ class Classify(litserve.LitAPI):
     def predict(self, requests: list[list[str]]) -> list[list[dict[str, object]]]:
         images = [[image] for request in requests for image in request]
         pixels = torch.cat(list(self.pool.map(self.model.decode, images)))
-        results = itertools.chain.from_iterable(map(self.model.predict, pixels.split(32)))
+        results = iter(self.model.predict(pixels))
         return [list(itertools.islice(results, len(request))) for request in requests]
 
     def encode_response(self, results: list[dict[str, object]]) -> dict[str, object]:
