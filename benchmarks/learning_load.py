@@ -18,7 +18,8 @@ def rows(client: Client, seconds: float) -> Iterator[list[object]]:
         results = []
         for method in ("zero_shot", "auto"):
             task = client.new_task(class_names(count), method=method)
-            results.append(drive(client.url, task, images, 1, CLIENTS, seconds))
+            duration = seconds * (4 if count == 1000 and method == "auto" else 1)  # for a version
+            results.append(drive(client.url, task, images, 1, CLIENTS, duration))
             versions = client.task(task)["version"]
             client.delete(f"/tasks/{task}")
         plain, learning = results
@@ -27,7 +28,7 @@ def rows(client: Client, seconds: float) -> Iterator[list[object]]:
         yield [count, *rates, share, plain.p99, learning.p99, learning.p99 / plain.p99, versions]
 
 
-def main(model: str = "ViT-B-32", seconds: float = 30) -> None:
+def main(model: str = "ViT-B-32", seconds: float = 15) -> None:
     header = [
         "Classes",
         "zero_shot, images/s",

@@ -43,7 +43,7 @@ class Settings(BaseSettings):
     device: str = "auto"
     batch_size: int = Field(32, ge=1)
     learner_share: float = Field(0.15, gt=0, lt=1)
-    task_cache_mb: int = Field(1024, ge=1)
+    task_cache_mb: int = Field(768, ge=1)
     pixel_cache_mb: int = Field(512, ge=0)
 
     request_timeout: float = Field(300, gt=0)
