@@ -98,7 +98,7 @@ def test_an_ensemble_folds_into_the_mean_of_its_members_logits(backbone):
     state = method.learn(method.start(), lesson)
     contexts = state.tensors["context"]
     assert len(contexts.unique(dim=0)) == len(samples(lesson.image_ids, 3).unique(dim=0)) == 3
-    members = method.vocabulary.logits(lesson.images, method.context.embed(contexts))
+    members = method.vocabulary.logits(lesson.images, method.context.embed(contexts, exact=True))
     folded = method.classifier(state, lesson.images[:0])(lesson.images).logits
     torch.testing.assert_close(folded, members.mean(0))
     assert method.learn(state, lesson) is None
