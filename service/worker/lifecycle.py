@@ -94,39 +94,34 @@ def start_epoch(
     Rewriting takes longer than a busy task's head stays the same, so it runs outside the
     transaction and reruns only if its inputs changed. `finish` runs inside, and must be quick.
     """
-    while not _try_epoch(catalog, task_id, rewrite, finish):
-        pass
-
-
-def _try_epoch(
-    catalog: Catalog,
-    task_id: str,
-    rewrite: Callable[[Version, Holdings], tuple[Holdings, State]],
-    finish: Callable[[Head, Writes], None],
-) -> bool:
     records = catalog.records
-    seen, old = catalog.published(task_id)
-    before = Holdings.read(records, task_id, old.task)
-    if records.head(task_id).contents != seen.contents:
-        return False
-    after, state = rewrite(old, before)
-    version = after.version(old.number + 1, state)
-    status = review(version, after).status
 
-    def commit(head: Head, writes: Writes) -> bool:
-        if head.contents != seen.contents:
+    def attempt() -> bool:
+        seen, old = catalog.published(task_id)
+        before = Holdings.read(records, task_id, old.task)
+        if records.head(task_id).contents != seen.contents:
             return False
-        head.epoch = new_epoch()
-        head.revision += 1
-        write_task(after.task, writes)
-        write_version(version, head, writes)
-        write_status(status, writes)
-        discard(records, task_id, before.entries.keys() - after.entries.keys(), writes)
-        writes[Shelf.IMAGES] |= dict(after.entries.items() - before.entries.items())
-        writes[Shelf.LABELS] |= dict.fromkeys(before.labels.keys() - after.labels.keys())
-        for image_id in after.labels.keys() - before.labels.keys():
-            writes[Shelf.LABELS][image_id] = json.encode(after.labels[image_id])
-        finish(head, writes)
-        return True
+        after, state = rewrite(old, before)
+        version = after.version(old.number + 1, state)
+        status = review(version, after).status
 
-    return records.edit(task_id, commit)
+        def commit(head: Head, writes: Writes) -> bool:
+            if head.contents != seen.contents:
+                return False
+            head.epoch = new_epoch()
+            head.revision += 1
+            write_task(after.task, writes)
+            write_version(version, head, writes)
+            write_status(status, writes)
+            discard(records, task_id, before.entries.keys() - after.entries.keys(), writes)
+            writes[Shelf.IMAGES] |= dict(after.entries.items() - before.entries.items())
+            writes[Shelf.LABELS] |= dict.fromkeys(before.labels.keys() - after.labels.keys())
+            for image_id in after.labels.keys() - before.labels.keys():
+                writes[Shelf.LABELS][image_id] = json.encode(after.labels[image_id])
+            finish(head, writes)
+            return True
+
+        return records.edit(task_id, commit)
+
+    while not attempt():
+        pass
