@@ -1,6 +1,7 @@
 """The image tower on a CPU, compiled by OpenVINO."""
 
 import contextlib
+import shutil
 import sys
 import tempfile
 import threading
@@ -15,21 +16,33 @@ from torch import Tensor, nn
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
+from adapters.backbone import int8  # noqa: E402
+
 BATCH = 8  # larger batches only spill out of the caches
-GRAPH = 1  # raise it when the traced network changes, so that cached graphs are not used
+GRAPH = 2  # raise it when the traced network changes, so that cached graphs are not used
 
 
 def has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
+
+
+def fast_precision() -> str:
+    """bf16 and int8 are about as fast as each other, and bf16 stays closer to the model."""
+    return "bf16" if has_bfloat16() else "int8" if torch.cpu._is_vnni_supported() else "f32"
+
+
 def compile_network(
     network: nn.Module, size: tuple[int, int], fast: bool, cache: Path | None
 ) -> Callable[[Tensor], Tensor]:
     """`cache` is a folder for this model alone."""
+    precision = fast_precision() if fast else "f32"
     settings = {
         # Left alone, OpenVINO picks bf16 where it can, which costs RN50 two points on EuroSAT.
-        "INFERENCE_PRECISION_HINT": "bf16" if fast and has_bfloat16() else "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_CPU_PINNING": False,  # the API and the learner share these cores
     }
@@ -43,6 +56,9 @@ def compile_network(
     # Even if it was made just now: saving changes the last bits, and every start should agree.
     if saved and saved.exists():
         graph = openvino.Core().read_model(saved)
+    if precision == "int8":
+        int8.quantise(graph)
+        settings |= int8.SETTINGS
     compiled, lock = openvino.compile_model(graph, "CPU", settings), threading.Lock()
 
     def run(pixels: Tensor) -> Tensor:
@@ -59,3 +75,5 @@ def _save(graph: object, path: Path) -> None:
         with tempfile.TemporaryDirectory(dir=path.parents[1]) as draft:
             openvino.save_model(graph, Path(draft) / path.name, compress_to_fp16=False)
             Path(draft).rename(path.parent)
+        for outdated in set(path.parents[1].glob("[0-9]*-*")) - {path.parent}:
+            shutil.rmtree(outdated)

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from open_clip.modified_resnet import ModifiedResNet
 from torch import Tensor, nn
 
 from adapters.backbone import cpu, cuda
+from adapters.backbone.resnet import LeanResNet
 from adapters.backbone.vit import LeanViT, is_plain_vit
 
 
@@ -57,9 +59,15 @@ class FromPixels(nn.Module):
 
     def __init__(self, visual: nn.Module, preprocessing: dict[str, Any]) -> None:
         super().__init__()
-        self.visual = LeanViT(visual) if is_plain_vit(visual) else visual
+        self.visual = _lean(visual)
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(preprocessing[name]).view(3, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.visual((pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std)
+
+
+def _lean(visual: nn.Module) -> nn.Module:
+    if type(visual) is ModifiedResNet:
+        return LeanResNet(visual)
+    return LeanViT(visual) if is_plain_vit(visual) else visual

@@ -10,6 +10,7 @@ import torch
 
 from adapters.backbone import load_backbone, slot
 from adapters.errors import ModelError
+from service.settings import Settings
 from tests.support.photos import CLASSES, photo
 
 PIXELS = torch.tensor(np.stack([photo(name).resize((224, 224)) for name in CLASSES]))
@@ -28,11 +29,24 @@ def test_embeddings_are_open_clips_with_quick_gelu(backbone, reference):
     assert backbone.logit_scale == pytest.approx(100)
 
 
-def test_a_resnets_embedding_does_not_depend_on_its_batch_mates():
+def test_a_resnets_embedding_is_open_clips_whatever_its_batch_mates():
     resnet = load_backbone("RN50", "cpu")
     together = resnet.image(PIXELS)
+    with torch.no_grad():
+        expected = plain_open_clip(open_clip.create_model("RN50-quickgelu", "openai").eval())
+    assert (together - expected).abs().max() < 1e-5
     assert torch.allclose(together[:1], resnet.image(PIXELS[:1]), atol=1e-4)
     assert (together @ resnet.text.embed(TEXTS).T).argmax(1).tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="needs AVX-512 VNNI")
+def test_without_bf16_fast_runs_in_int8_and_keeps_the_answers(backbone, monkeypatch):
+    monkeypatch.setattr("adapters.backbone.cpu.has_bfloat16", lambda: False)
+    tower = load_backbone("ViT-B-32+fast", "cpu", Settings().cache_dir).image
+    rounded = tower(PIXELS)
+    assert 0.005 < (rounded - backbone.image(PIXELS)).norm(dim=1).max() < 0.06
+    assert (rounded @ backbone.text.embed(TEXTS).T).argmax(1).tolist() == [0, 1, 2, 3, 4]
+    assert torch.allclose(rounded[:1], tower(PIXELS[:1]), atol=0.01)
 
 
 @pytest.fixture
@@ -65,6 +79,14 @@ def test_the_fingerprint_follows_weights_activation_and_fast(folder, tmp_path):
     others = [fast, load(folder(seed=1)), load(folder(quick_gelu=True))]
     assert len({model.fingerprint for model in [first, *others]}) == 4
     assert not torch.allclose(others[1].image(PIXELS), first.image(PIXELS), atol=0.01)
+
+
+def test_a_new_graph_replaces_the_outdated_one(folder, tmp_path, monkeypatch):
+    load_backbone(folder(), "cpu", tmp_path / "cache")
+    monkeypatch.setattr("adapters.backbone.cpu.GRAPH", 99)
+    load_backbone(folder(), "cpu", tmp_path / "cache")
+    (kept,) = (tmp_path / "cache").rglob("*.xml")
+    assert kept.parent.name.startswith("99-")
 
 
 @pytest.mark.parametrize(
