@@ -13,11 +13,12 @@ from open_clip.tokenizer import HFTokenizer
 from open_clip.transformer import QuickGELU
 
 from adapters.backbone.image_tower import ImageTower, build_image_tower
+from adapters.backbone.modes import NoRandomStart
 from adapters.backbone.text_tower import TextTower
 from adapters.errors import ModelError
 
 OPENAI_MODELS = ("ViT-B-16", "ViT-B-32", "ViT-L-14", "RN50")
-FAST = "+fast"  # after a name: bf16 on CPUs that have it. Scores change, so it is another model.
+FAST = "+fast"  # after a name: lower precision on a CPU. Scores change, so it is another model.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +71,10 @@ def load_open_clip(name: str) -> tuple[Any, Any]:
     architecture, tag = _resolve(name.removesuffix(FAST))
     # open_clip only warns when the weights were trained with another activation.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu"))
-    model = open_clip.create_model(
-        architecture, tag, force_quick_gelu=quick_gelu, require_pretrained=True
-    )
+    with NoRandomStart():
+        model = open_clip.create_model(
+            architecture, tag, force_quick_gelu=quick_gelu, require_pretrained=True
+        )
     return model.eval().requires_grad_(False), _load_tokenizer(architecture)
 
 

@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from adapters.backbone import cpu
+from adapters.backbone.modes import LinearByOneDNN
 from adapters.backbone.packing import Chunk, Row, packed, padded, slot
 from adapters.backbone.vit import outputs_at
 from adapters.errors import InvalidTask, ModelError
@@ -94,7 +96,7 @@ class TextTower:
 
         rounded = None if exact else self._bfloat16_blocks
         *blocks, last = rounded or tower.transformer.resblocks
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=rounded is not None):
+        with torch.autocast(self._device.type, torch.bfloat16) if rounded else self._in_fp32():
             for block in blocks:
                 x = block(x, attn_mask=chunk.mask)
                 pause()
@@ -106,6 +108,10 @@ class TextTower:
         if isinstance(projection, nn.Linear):
             return projection(x)
         return x if projection is None else x @ projection
+
+    def _in_fp32(self) -> AbstractContextManager[object]:
+        on_x86 = self._device.type == "cpu" and cpu.has_onednn()
+        return LinearByOneDNN() if on_x86 else nullcontext()
 
     @cached_property
     def _bfloat16_blocks(self) -> nn.ModuleList | None:
