@@ -4,7 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from adapters.backbone import Pause
 from adapters.method import BACKGROUND, UNLABELLED
+
+BLOCK = 256
 
 
 def rank_within_class(classes: Tensor, merit: Tensor) -> Tensor:
@@ -38,3 +41,14 @@ def top_k_per_class(logits: Tensor, given: Tensor, k: int) -> tuple[Tensor, Tens
     ranks = rank_within_class(labels, confidence.masked_fill(labelled, torch.inf))
     rows = (((ranks < k) | labelled) & (labels != BACKGROUND)).nonzero()[:, 0]
     return rows, labels[rows]
+
+
+def lookalikes(images: Tensor, given: Tensor, rows: Tensor, count: int, pause: Pause) -> Tensor:
+    """For each of `rows`, the `count` other unlabelled images nearest to it, as rows [n, count]."""
+    # From the centre, since all of a stream's embeddings share a large offset.
+    directions, nearest = F.normalize(images - images.mean(0)), []
+    for block in rows.split(BLOCK):
+        pause()
+        cosines = (directions[block] @ directions.T).masked_fill(given != UNLABELLED, -2)
+        nearest.append(cosines.scatter(1, block[:, None], -2).topk(count).indices)
+    return torch.cat(nearest)

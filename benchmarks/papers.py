@@ -39,13 +39,6 @@ def upl() -> None:
         task = lab.task("upl", recipe=recipe, prompts=prompts)
         seconds = cpu_seconds(task.study, test.images)
         report(f"upl, {recipe}, {prompts} prompts", accuracy=accuracy(task, test), seconds=seconds)
-    # The members' own accuracies show how much of one prompt's figure is its seed.
-    method, state = task.version.task.method, task.version.state
-    images = task.engine.encoder(backbone("RN50"), [(task.id, image) for image in test.images])
-    guesses = (images @ method.context.embed(state.tensors["context"]).mT).argmax(-1)
-    labels = guesses.new_tensor([method.vocabulary.ids.index(s.label) for s in test.samples])
-    members = 100 * (guesses == labels).float().mean(1)
-    report("its members", mean=members.mean(), lowest=members.min(), highest=members.max())
 
 
 def upl_as_published() -> None:
@@ -56,6 +49,22 @@ def upl_as_published() -> None:
         task = lab.task("upl", recipe="paper")
         seconds = cpu_seconds(task.study, test.images)
     report("upl, paper recipe", accuracy=accuracy(task, test), seconds=seconds)
+
+
+def upl_seeds() -> None:
+    """How much of one prompt's figure is its random start: eight starts, each on every label."""
+    lab = Lab.of("eurosat", "RN50")
+    test = lab.encode(lab.samples("test"))
+    for recipe in ("offline", "paper"):
+        task = lab.task("upl", recipe=recipe, prompts=8)
+        with mock.patch("adapters.methods.upl.SAMPLE_SHARE", 1):
+            task.study(test.images)
+        method, state = task.version.task.method, task.version.state
+        images = task.engine.encoder(backbone("RN50"), [(task.id, image) for image in test.images])
+        guesses = (images @ method.context.embed(state.tensors["context"]).mT).argmax(-1)
+        labels = guesses.new_tensor([method.vocabulary.ids.index(s.label) for s in test.samples])
+        each = 100 * (guesses == labels).float().mean(1)
+        report(f"upl, {recipe}, 8 starts", mean=each.mean(), lowest=each.min(), highest=each.max())
 
 
 def teachers() -> None:
@@ -155,7 +164,7 @@ def shrunk(folder: Path, sample: Sample) -> Sample:
 
 EXPERIMENTS = {
     experiment.__name__: experiment
-    for experiment in (upl, upl_as_published, teachers, coop, cocoop, cocoop_speed, plid)
+    for experiment in (upl, upl_as_published, upl_seeds, teachers, coop, cocoop, cocoop_speed, plid)
 }
 
 if __name__ == "__main__":

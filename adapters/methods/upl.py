@@ -21,17 +21,18 @@ from adapters.method import UNLABELLED, Lesson
 from adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
 from adapters.prompt import PromptOptions, SharedContext, Tensors, steps_due
 from adapters.recipe import Paper, Step, annealed_rates, noise
-from adapters.selection import top_k_per_class
+from adapters.selection import lookalikes, top_k_per_class
 from adapters.teachers import TeacherOptions, Teachers
 from adapters.views import random_crop
 from adapters.vocabulary import Vocabulary
 
 SAMPLE_SHARE = 0.75  # of the selection that each member of an ensemble trains on
 START_SPREAD = 0.5  # how far online members start from the template, as a share of a random start
-OFFLINE_STEPS, OFFLINE_RATE = 100, 4e-3
+OFFLINE_STEPS, OFFLINE_RATE = 120, 8e-3
 # At CLIP's own temperature the loss soon rests on the few hardest pseudo-labels, which are mostly
 # wrong. The papers' harsh crops keep every image in play; softer logits do so at no cost.
 OFFLINE_SOFTENING = 0.2
+MAX_LOOKALIKES = 12
 
 
 class UPLOptions(RecipeOptions, TeacherOptions, PromptOptions):
@@ -87,6 +88,18 @@ class UPL(Prompted):
             return [Step(rate, rows, labels) for rate in rates]
         count = steps_due(since, lesson.clock, len(self.vocabulary.ids), self.options.pace)
         return [Step(self.options.learning_rate, rows, labels)] * count
+
+    def stored_views(self, lesson: Lesson, rows: Tensor) -> Tensor:
+        """Offline, an image's neighbours stand in for the paper's crops, and need no encoding.
+
+        It gets no more than its share of the unselected images: further ones are of other classes.
+        """
+        spare = (lesson.labels == UNLABELLED).index_fill(0, rows, False)
+        count = min(MAX_LOOKALIKES, int(spare.sum()) // len(rows))
+        if self.online or not count:
+            return super().stored_views(lesson, rows)
+        others = lookalikes(lesson.images, lesson.labels, rows, count, lesson.pause)
+        return lesson.images[torch.cat([rows[:, None], others], 1)]
 
     def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:
         logits = self.logits(tensors["context"], lesson, images)

@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adapters import buffer, guard
+from adapters.backbone import never_pause
 from adapters.method import BACKGROUND, UNLABELLED
 from adapters.prompt import MAX_STEPS, descend, steps_due, untrained
-from adapters.selection import top_k_per_class
+from adapters.selection import lookalikes, top_k_per_class
 
 
 def test_images_are_assigned_first_and_ranked_second():
@@ -19,6 +20,14 @@ def test_users_labels_outrank_guesses_and_background_is_left_out():
     logits = torch.tensor([[9.0, 0], [9, 0], [0, 9], [9, 0]])
     rows, labels = top_k_per_class(logits, torch.tensor([1, 1, UNLABELLED, BACKGROUND]), k=1)
     assert (rows.tolist(), labels.tolist()) == ([0, 1], [1, 1])
+
+
+def test_lookalikes_are_the_nearest_other_images_that_the_user_has_not_labelled():
+    angles = torch.tensor([0, 0.1, 0.2, 0.3, 0.4, 3, 3.1, 3.3])
+    images = torch.stack([angles.cos(), angles.sin(), torch.full_like(angles, 9)], 1)
+    labels = torch.tensor([0, 1, BACKGROUND, *[UNLABELLED] * 5])
+    found = lookalikes(images, labels, torch.tensor([0, 5]), 2, never_pause)
+    assert found.tolist() == [[3, 4], [6, 7]]
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.integers(15, 40))
