@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
+from typing import Annotated
 from unittest import mock
 
 import typer
@@ -48,31 +49,42 @@ def enlarged(paths: list[Path], folder: Path) -> Iterator[Path]:
         yield copy
 
 
-def main(model: str = "ViT-B-32", every: int = 10) -> None:
-    """Enlarged copies are made of every `every`th image."""
-    data, settings = Path(os.environ["CLIPSHIFT_TEST_DATA"]), Settings()
-    plain, fast = (
-        load_backbone(name, "cpu", settings.cache_dir) for name in (model, f"{model}+fast")
-    )
-    files = {name: sorted((data / name).glob("test/*/*")) for name in SETS}
-
-    def with_fast(name: str) -> list[object]:
-        both = (answers(Bench(settings, [b]), data / name, files[name]) for b in (plain, fast))
-        return compared(name, files[name], *both)
-
-    def with_reduced_decoding(name: str) -> list[object]:
+def cost_of_fast(model: str, precision: str, data: Path) -> Iterator[list[object]]:
+    settings = Settings()
+    plain = Bench(settings, [load_backbone(model, "cpu", settings.cache_dir)])
+    with mock.patch("adapters.backbone.cpu.fast_precision", return_value=precision):
+        fast = load_backbone(f"{model}+fast", "cpu", settings.cache_dir)
+    for name in SETS:
+        paths = sorted((data / name).glob("test/*/*"))
         with tempfile.TemporaryDirectory() as folder:
-            paths = list(enlarged(files[name][::every], Path(folder)))
-            first, second = (
-                Bench(Settings(cache_dir=Path(folder, n)), [plain]) for n in (".1", ".2")
-            )
-            with mock.patch("service.api.images.DRAFT_MARGIN", 100):
-                in_full = answers(first, data / name, paths)
-            return compared(name, paths, in_full, answers(second, data / name, paths))
+            quick = answers(Bench(Settings(cache_dir=Path(folder)), [fast]), data / name, paths)
+        yield compared(name, paths, answers(plain, data / name, paths), quick)
 
-    columns = ["Images", "Accuracy without", "Change", "Answers changed"]
-    print_table([f"{model}+fast", *columns], map(with_fast, SETS))
-    print_table(["Reduced-size decoding", *columns], map(with_reduced_decoding, SETS))
+
+def cost_of_reduced_decoding(model: str, data: Path) -> Iterator[list[object]]:
+    backbone = load_backbone(model, "cpu", Settings().cache_dir)
+    for name in SETS:
+        with tempfile.TemporaryDirectory() as folder:
+            paths = list(enlarged(sorted((data / name).glob("test/*/*")), Path(folder)))
+            first, second = (
+                Bench(Settings(cache_dir=Path(folder, n)), [backbone]) for n in (".1", ".2")
+            )
+            with mock.patch("service.api.geometry.DRAFT_MARGIN", 100):
+                in_full = answers(first, data / name, paths)
+            yield compared(name, paths, in_full, answers(second, data / name, paths))
+
+
+def main(
+    shortcuts: Annotated[list[str] | None, typer.Argument(help="bf16, int8 or decoding")] = None,
+    model: str = "ViT-B-32",
+) -> None:
+    data = Path(os.environ["CLIPSHIFT_TEST_DATA"])
+    for name in shortcuts or ["bf16", "int8", "decoding"]:
+        if name == "decoding":
+            rows = cost_of_reduced_decoding(model, data)
+        else:
+            rows = cost_of_fast(model, name, data)
+        print_table([name, "Images", "Accuracy without", "Change", "Answers changed"], rows)
 
 
 if __name__ == "__main__":

@@ -6,16 +6,14 @@ import io
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, UnidentifiedImageError
 
 from service import jobs, limits
+from service.api.geometry import load_upright, resize
 from service.errors import ServiceError
 from service.jobs import Preprocessing
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
-# JPEGs decode faster at 1/2, 1/4 or 1/8 size. Staying this far above the model's size leaves the
-# last of the filtering to the model's own resize.
-DRAFT_MARGIN = 3
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
@@ -31,10 +29,8 @@ def decode(data: bytes, recipe: Preprocessing) -> jobs.Image:
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             _check_size(*image.size)
-            side = DRAFT_MARGIN * max(recipe.height, recipe.width)
-            image.draft(None, (side, side))
-            ImageOps.exif_transpose(image, in_place=True)  # also decodes it, in full
-            resized = _resize(_flatten(image), recipe)
+            frame = load_upright(image, recipe)
+            resized = resize(_flatten(image), frame, recipe)
             pixels = _to_srgb(resized, image.info.get("icc_profile")).tobytes()
     except ServiceError:
         raise
@@ -81,23 +77,6 @@ def _to_8_bit_grey(image: Image.Image) -> Image.Image:
     if (transparent := image.info.get("transparency")) is not None:
         grey[values == transparent] = 255
     return Image.fromarray(grey)
-
-
-def _resize(image: Image.Image, recipe: Preprocessing) -> Image.Image:
-    size, resample = (recipe.width, recipe.height), Image.Resampling[recipe.interpolation.upper()]
-    if recipe.resize_mode == "squash":
-        return image.resize(size, resample)
-    if recipe.resize_mode == "longest":
-        return ImageOps.pad(image.convert("RGB"), size, resample, (recipe.fill,) * 3)
-    # The very pixels of torchvision's resize and centre crop, without computing those cut off.
-    shrink = min(image.width / recipe.width, image.height / recipe.height)
-    spans = []
-    for length, wanted in zip(image.size, size, strict=True):
-        resized = max(wanted, int(length / shrink + 1e-9))
-        start = round((resized - wanted) / 2)
-        spans.append((start * length / resized, (start + wanted) * length / resized))
-    (left, right), (top, bottom) = spans
-    return image.resize(size, resample, (left, top, right, bottom))
 
 
 def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

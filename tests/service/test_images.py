@@ -3,9 +3,9 @@ import io
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision.transforms import functional as reference
 
 from service.api.images import decode
@@ -31,6 +31,21 @@ def test_resizing_gives_torchvisions_pixels(width, height):
     error = np.abs(pixels(encoded(image, "BMP")) - np.asarray(expected))
     assert error.mean() < 0.3  # rounding between the two passes of a resize
     assert error.max() < 16
+
+
+@settings(max_examples=25)
+@given(
+    st.tuples(st.integers(1344, 2900), st.integers(1344, 2900)),
+    st.integers(1, 8),
+    st.sampled_from(["shortest", "squash", "longest"]),
+)
+def test_decoding_at_a_reduced_size_does_not_shift_the_picture(size, orientation, mode):
+    exif, recipe = Image.Exif(), Preprocessing(224, 224, "bicubic", mode, 0)
+    exif[0x0112] = orientation
+    grain = np.random.default_rng(0).integers(256, size=(100, 100), dtype=np.uint8)
+    large = encoded(Image.fromarray(grain).resize(size), "JPEG", exif=exif.tobytes())
+    in_full = encoded(ImageOps.exif_transpose(Image.open(io.BytesIO(large))), "BMP")
+    assert np.abs(pixels(large, recipe) - pixels(in_full, recipe)).mean() < 0.5
 
 
 def test_other_models_squash_or_pad():

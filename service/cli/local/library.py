@@ -18,7 +18,7 @@ from service.worker import tensors
 from service.worker.task import describe_model
 from service.worker.views import encode_views, in_groups
 
-RECIPE = 1  # raise it when decoding changes what a file's pixels are
+RECIPE = 2  # raise it when decoding changes what a file's pixels are
 GROUP = 32
 
 
