@@ -4,6 +4,7 @@ Each update refines the labels of the whole buffer afresh, so an early mistake i
 and then takes the few prompt steps that are due. docs/auto.md explains the parts.
 """
 
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from adapters.method import UNLABELLED, Classifier, Lesson, Scores, State
 from adapters.methods.swapprompt import swapped_prediction_losses
 from adapters.methods.zero_shot import ZeroShot
 from adapters.prompt import (
+    MAX_CLASS_STEPS,
     PromptOptions,
     SharedContext,
     Tensors,
@@ -82,8 +84,7 @@ class Auto(ZeroShot):
         fit = memory.fit(
             lesson.images, lesson.labels, self._text, self._advice(lesson), lesson.pause
         )
-        steps = steps_due(since, lesson.clock, len(self.vocabulary.ids), self.options.pace)
-        tensors = self._train(state.tensors, fit, steps, lesson)
+        tensors = self._train(state.tensors, fit, self._steps_due(since, lesson.clock), lesson)
 
         scale = self.vocabulary.backbone.logit_scale
         tensors = tensors | fit.head(scale * tensors["prompt"]).tensors()
@@ -92,6 +93,14 @@ class Auto(ZeroShot):
         )
         tensors |= {"trust": torch.tensor(fit.trust), "clock": torch.tensor(lesson.clock)}
         return State(tensors, [lesson.image_ids[row] for row in fit.anchors.tolist()])
+
+    def _steps_due(self, since: int, until: int) -> int:
+        classes, pace = len(self.vocabulary.ids), self.options.pace
+        if classes <= pace * MAX_CLASS_STEPS:
+            return steps_due(since, until, classes, pace)
+        # Even one step would hold up every head for seconds, and the head is what gains most.
+        interval = math.ceil(classes / pace)
+        return int(until // interval > since // interval)
 
     def _advice(self, lesson: Lesson) -> Tensor | None:
         """Logits [N, C] that move the text's towards the teachers'."""

@@ -10,7 +10,6 @@ from functools import lru_cache, partial
 from typing import ClassVar, Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from adapters import method
@@ -113,6 +112,7 @@ class Prompted(ZeroShot, ABC):
 
 def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
     """[..., n] for logits [..., n, C], against labels [n] or probabilities [..., n, C]."""
-    if not targets.is_floating_point():
-        targets = F.one_hot(targets, logits.shape[-1])
-    return -(targets * logits.log_softmax(-1)).sum(-1)
+    surprises = -logits.log_softmax(-1)
+    if targets.is_floating_point():
+        return (targets * surprises).sum(-1)
+    return surprises.gather(-1, targets.expand(logits.shape[:-1])[..., None])[..., 0]

@@ -16,6 +16,7 @@ from service.broker import Delivery, Lane
 from service.errors import ServiceError
 from service.worker import metrics
 from service.worker.classifier import NO_TASK
+from service.worker.device import yield_to_other_threads
 from service.worker.encoder import DeviceBroken
 from service.worker.engine import Engine
 from service.worker.task import describe_model
@@ -51,16 +52,14 @@ class Worker:
         self._due: dict[str, None] = {}  # an ordered set, so that tasks take turns
         self._wake = threading.Condition()
         self._stopping, self._stopped = threading.Event(), threading.Event()
+        duties = {
+            "answer": lambda: self._repeat(self._answer, self._stopping),
+            "control": lambda: self._repeat(self._control, self._stopping),
+            "learn": self._keep_learning,
+            "beat": lambda: self._repeat(self._beat, self._stopped),
+        }
         self._threads = [
-            threading.Thread(
-                target=self._repeat, args=(step, until), name=step.__name__, daemon=True
-            )
-            for step, until in (
-                (self._answer, self._stopping),
-                (self._control, self._stopping),
-                (self._learn, self._stopping),
-                (self._beat, self._stopped),
-            )
+            threading.Thread(target=duty, name=name, daemon=True) for name, duty in duties.items()
         ]
 
     def start(self) -> None:
@@ -169,6 +168,10 @@ class Worker:
         with self._wake:
             self._due[task_id] = None
             self._wake.notify()
+
+    def _keep_learning(self) -> None:
+        yield_to_other_threads()
+        self._repeat(self._learn, self._stopping)
 
     def _learn(self) -> None:
         with self._wake:

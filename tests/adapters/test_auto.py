@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -99,3 +101,12 @@ def test_descriptions_give_meaning_to_opaque_names(backbone, images):
     auto = make(backbone, ["item a", "item b", "item c"], [[f"a photo of a {n}."] for n in NAMES])
     guesses = answers(auto, auto.learn(auto.start(), lesson_of(images)), images).logits.argmax(1)
     assert (guesses == torch.arange(3).repeat(20)).float().mean() > 0.9
+
+
+def test_when_a_step_is_dear_heads_still_come_at_every_update(backbone, images):
+    auto = make(backbone, pace=0.002)  # three classes are then what 375 are by default
+    state, seen = auto.start(), []
+    for clock in (60, 1499, 1500, 1600, 9000):
+        state = auto.learn(state, replace(lesson_of(images), clock=clock))
+        seen.append((int(state.tensors["clock"]), state.steps, len(state.image_ids)))
+    assert seen == [(60, 0, 60), (1499, 0, 60), (1500, 1, 60), (1600, 1, 60), (9000, 2, 60)]

@@ -1,6 +1,9 @@
 """The learner's promises, on the engine alone with a stand-in model."""
 
+import os
+import sys
 import threading
+import time
 
 import pytest
 import torch
@@ -14,7 +17,6 @@ from service.settings import Settings
 from service.spec import TaskSpec
 from service.worker.device import Device, Interrupted
 from tests.support.photos import CLASSES
-from tests.support.servers import eventually
 
 
 @pytest.fixture(scope="module")
@@ -102,18 +104,31 @@ def test_waiting_batches_merge_into_one_update_and_the_inbox_is_bounded(task):
     assert (head(task).version, head(task).waiting, task.status["buffer"]["size"]) == (1, 0, 100)
 
 
-def test_a_request_goes_first_at_the_learners_next_pause():
-    device, turns = Device(learner_share=0.5), []
+def test_a_request_does_not_wait_for_a_pause_and_the_learner_then_gives_way():
+    device, turns, started = Device(learner_share=0.5), [], threading.Event()
 
     def answer():
         with device.answering():
+            started.set()
+            time.sleep(0.1)
             turns.append("request")
 
     with device.learning():
         threading.Thread(target=answer).start()
+        assert started.wait(60)
+        device.pause()
         turns.append("slice")
-        eventually(lambda: device.pause() or len(turns) == 2)
         device.close()
         with pytest.raises(Interrupted):
             device.pause()
-    assert turns == ["slice", "request"]
+    assert turns == ["request", "slice"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has priorities for threads")
+def test_only_the_learner_runs_at_a_low_priority(client):
+    priorities = {
+        (thread.name, os.getpriority(os.PRIO_PROCESS, thread.native_id) > os.nice(0))
+        for thread in threading.enumerate()
+        if thread.name in ("answer", "control", "learn")
+    }
+    assert priorities == {("answer", False), ("control", False), ("learn", True)}
