@@ -11,7 +11,7 @@ import torch
 import typer
 
 from adapters.backbone import load_backbone
-from benchmarks.serving import clipshift
+from benchmarks.servers import clipshift
 from benchmarks.traffic import class_names, photos, print_table
 from service import jobs
 from service.cli.local.replay import Bench
@@ -33,7 +33,8 @@ def timed(run: Callable[[], object]) -> float:
 
 def over_http() -> Iterator[list[object]]:
     started = time.perf_counter()
-    with clipshift(MODEL) as client:
+    with clipshift(MODEL) as server:
+        client = server.client
         yield ["Start-up, until ready", "", time.perf_counter() - started, ""]
         times = [timed(lambda n=n: client.new_task(class_names(n))) for n in (100, 1000, 10_000)]
         yield ["Register classes", "100", *times[:2]]

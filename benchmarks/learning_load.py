@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import typer
 
-from benchmarks.serving import clipshift
+from benchmarks.servers import clipshift
 from benchmarks.traffic import class_names, distinct, drive, photos, print_table
 from tests.support.servers import Client
 
@@ -38,8 +38,8 @@ def main(model: str = "ViT-B-32", seconds: float = 15) -> None:
         "auto",
         "Ratio",
     ]
-    with clipshift(model) as client:
-        print_table([*header, "Versions"], rows(client, seconds))
+    with clipshift(model) as server:
+        print_table([*header, "Versions"], rows(server.client, seconds))
 
 
 if __name__ == "__main__":

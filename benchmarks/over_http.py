@@ -39,7 +39,8 @@ def main(name: str, model: str = "ViT-B-32", method: str = "auto", wait: bool = 
     order = (folder / "streams" / "shuffled.txt").read_text().splitlines()
     paths = [folder / "test" / line for line in order]
     probes, unseen = paths[-PROBES:], sorted(folder.glob("train/*/*"))
-    with clipshift(model) as client:
+    with clipshift(model) as server:
+        client = server.client
         task = client.new_task(**spec)
         rows = [["The stream, as answered", accuracy(labels(client, task, paths, wait), paths)]]
         client.adapt(task)
@@ -47,7 +48,8 @@ def main(name: str, model: str = "ViT-B-32", method: str = "auto", wait: bool = 
             client.snapshot(task, "end"),
             labels(client, task, probes, False, adapt="off"),
         )
-    with clipshift(model) as fresh:
+    with clipshift(model) as server:
+        fresh = server.client
         task = fresh.new_task(**spec)
         fresh.ok("PUT", f"/tasks/{task}/snapshots/end", content=file)
         fresh.ok("POST", f"/tasks/{task}/snapshots/end/restore")

@@ -7,7 +7,7 @@ import os
 import random
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +52,29 @@ def class_names(count: int) -> list[str]:
 
 
 @dataclass(frozen=True)
+class Route:
+    path: str
+    body: Callable[[str, list[str]], object]  # from a task and images in base64
+    answers: str  # the reply's list with an item per image
+    sign: str  # the key that an item has if it went well
+
+
+CLASSIFY = Route(
+    "/classify", lambda task, images: {"task": task, "images": images}, "results", "label"
+)
+EMBEDDINGS = Route(
+    "/embeddings",
+    lambda _, images: {
+        "model": "clip",
+        "modality": "image",
+        "input": [f"data:image/jpeg;base64,{image}" for image in images],
+    },
+    "data",
+    "embedding",
+)
+
+
+@dataclass(frozen=True)
 class Result:
     images_per_second: float
     latencies: list[float]
@@ -62,7 +85,13 @@ class Result:
 
 
 def drive(
-    url: str, task: str, images: Iterator[bytes], batch: int, clients: int, seconds: float
+    url: str,
+    task: str,
+    images: Iterator[bytes],
+    batch: int,
+    clients: int,
+    seconds: float,
+    route: Route = CLASSIFY,
 ) -> Result:
     """Each client sends its next request when the last is answered, until the time is up."""
 
@@ -70,10 +99,10 @@ def drive(
         latencies: list[float] = []
         while not latencies or time.perf_counter() - started < seconds:
             texts = [base64.b64encode(next(images)).decode() for _ in range(batch)]
-            body, sent = json.dumps({"task": task, "images": texts}), time.perf_counter()
-            results = http.post("/classify", content=body).raise_for_status().json()["results"]
+            body, sent = json.dumps(route.body(task, texts)), time.perf_counter()
+            results = http.post(route.path, content=body).raise_for_status().json()[route.answers]
             latencies.append(time.perf_counter() - sent)
-            if sum("label" in result for result in results) != batch:
+            if sum(route.sign in result for result in results) != batch:
                 raise RuntimeError(f"not every image was classified: {results}")
         return latencies
 

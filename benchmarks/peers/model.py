@@ -1,15 +1,31 @@
-"""What both peers serve: open_clip as its README uses it, with cached class embeddings."""
+"""What the peers serve: open_clip as its README uses it, with cached class embeddings."""
 
 import base64
 import io
 import json
 import os
+import warnings
+from collections.abc import Callable
 
 import open_clip
 import torch
 from PIL import Image
 
 SETTINGS = json.loads(os.environ["PEER"])
+
+
+def on_onnx_runtime(network: torch.nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    example, saved = torch.zeros(2, 3, 224, 224), io.BytesIO()
+    batched = {"input_names": ["pixels"], "dynamic_axes": {"pixels": [0]}}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(network, (example,), saved, dynamo=False, **batched)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # decoding needs the cores
+    session = onnxruntime.InferenceSession(saved.getvalue(), options)
+    return lambda x: torch.from_numpy(session.run(None, {"pixels": x.contiguous().numpy()})[0])
 
 
 class ZeroShot:
@@ -23,7 +39,9 @@ class ZeroShot:
         with torch.inference_mode():
             self.classes = model.encode_text(prompts.to(self.device), normalize=True)
         self.dtype = getattr(torch, SETTINGS["dtype"])
-        self.model.visual.to(self.dtype)
+        self.encode = self.model.visual.to(self.dtype)
+        if SETTINGS["runtime"] == "onnx":
+            self.encode = on_onnx_runtime(self.model.visual)
 
     def decode(self, images: list[str]) -> torch.Tensor:
         files = (io.BytesIO(base64.b64decode(image)) for image in images)
@@ -32,8 +50,8 @@ class ZeroShot:
     @torch.inference_mode()
     def predict(self, pixels: torch.Tensor) -> list[dict[str, object]]:
         pixels = pixels.to(self.device, self.dtype, memory_format=torch.channels_last)
-        passes = pixels.split(8 if self.device == "cpu" else 256)  # as clipshift does: it is faster
-        images = torch.cat([self.model.encode_image(p, normalize=True) for p in passes]).float()
-        scores, best = (100 * images @ self.classes.T).softmax(1).max(1)
+        passes = [self.encode(part) for part in pixels.split(SETTINGS["pass_size"])]
+        images = torch.nn.functional.normalize(torch.cat(passes))
+        scores, best = (100 * images.float() @ self.classes.T).softmax(1).max(1)
         labels = [SETTINGS["classes"][index] for index in best.tolist()]
         return [{"label": c, "score": s} for c, s in zip(labels, scores.tolist(), strict=True)]
