@@ -28,7 +28,7 @@ class Vocabulary:
     def logits(self, images: Tensor, classes: Tensor | None = None) -> Tensor:
         """CLIP's logits [..., C] for images [..., d]; zero-shot unless `classes` are given."""
         classes = self.zero_shot if classes is None else classes
-        return self.backbone.logit_scale * images @ classes.mT
+        return self.backbone.logit_scale * (images @ classes.mT)
 
 
 def fill(template: str, name: str) -> str:

@@ -108,7 +108,9 @@ class UPL(Prompted):
     def logits(self, context: Tensor, lesson: Lesson, images: Tensor) -> Tensor:
         """[views, members, n, C]"""
         classes = self.softening * self.context.embed(context, lesson.pause, exact=self.exact)
-        return self.vocabulary.logits(images[:, None], classes)
+        # As one product: broadcasting would copy the images for every member.
+        logits = self.vocabulary.logits(images.transpose(0, 1), classes.flatten(0, -2))
+        return logits.unflatten(-1, (self.options.prompts, -1)).permute(1, 2, 0, 3)
 
     def classes(self, tensors: Tensors, pause: Pause = never_pause) -> Tensor:
         return self.softening * super().classes(tensors, pause)
