@@ -23,6 +23,8 @@ from tests.support.photos import CLASSES
 from tests.support.servers import CLIPSHIFT, environment
 
 MODEL = "ViT-B-32"
+# They make 10,000 names of the same length as the first 1,000.
+COLOURS = ("red", "green", "blue", "black", "white", "grey", "brown", "pink", "yellow", "purple")
 
 
 def timed(run: Callable[[], object]) -> float:
@@ -36,7 +38,8 @@ def over_http() -> Iterator[list[object]]:
     with clipshift(MODEL) as server:
         client = server.client
         yield ["Start-up, until ready", "", time.perf_counter() - started, ""]
-        times = [timed(lambda n=n: client.new_task(class_names(n))) for n in (100, 1000, 10_000)]
+        names = [f"{colour} {name}" for colour in COLOURS for name in class_names(1000)]
+        times = [timed(lambda n=n: client.new_task(names[:n])) for n in (100, 1000, 10_000)]
         yield ["Register classes", "100", *times[:2]]
         yield ["Register classes", "1,000", *times[1:]]
 

@@ -48,6 +48,7 @@ def review(version: Version, holdings: Holdings) -> Review:
 
     counts = torch.bincount(likeliest_classes(version, stream), minlength=len(vocabulary.ids))
     examples = len(holdings.labelled(holdout=False))
+    untaught = not examples and not version.state.steps  # a prompt outlives its examples
     status = Status(
         buffer=Buffer(
             size=len(stream),
@@ -58,7 +59,7 @@ def review(version: Version, holdings: Holdings) -> Review:
         agreement=_share(adapted == zero_shot) if len(recent) else None,
         holdout=holdout if len(right) else None,
         withheld=None,
-        waiting_for="examples" if task.method.needs_examples and not examples else None,
+        waiting_for="examples" if task.method.needs_examples and untaught else None,
     )
     return Review(cast(Status, status | task.method.report(version.state)), objection)
 

@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -168,8 +169,20 @@ def break_for_good():
     return hook
 
 
-def test_a_worker_whose_device_is_broken_exits_and_another_answers(cluster):
-    api, worker = cluster.start("api").client, cluster.start("worker", prepare=break_for_good)
+def hang():
+    from service.worker import loop
+
+    def hook(pixels):
+        if holds_poison(pixels):
+            time.sleep(600)
+
+    loop.PATIENCE, loop.PATIENCE_PER_IMAGE = 5, 0
+    return hook
+
+
+@pytest.mark.parametrize("fault", [break_for_good, hang])
+def test_a_worker_whose_device_breaks_or_hangs_exits_and_another_answers(cluster, fault):
+    api, worker = cluster.start("api").client, cluster.start("worker", prepare=fault)
     with Load(api.wait_until_ready()) as load, ThreadPoolExecutor() as pool:
         poison = encoded(Image.new("RGB", (8, 8), POISON), "PNG")
         reply = pool.submit(api.post_images, load.task, [poison])

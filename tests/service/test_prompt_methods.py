@@ -72,7 +72,10 @@ def test_a_method_of_examples_from_first_to_last(client, method):
     client.ok("DELETE", f"/tasks/{task}/images/{image_ids[0]}")
     assert client.adapt(task)["examples"] == 5
     client.ok("PATCH", f"/tasks/{task}", json={"classes": [*SECRETS, "astronaut"], "frozen": True})
+    for image_id in image_ids[1:]:
+        client.ok("DELETE", f"/tasks/{task}/images/{image_id}")
     assert best(client.tops(task, images)) == list(SECRETS)
+    assert (client.task(task)["examples"], client.task(task)["waiting_for"]) == (0, None)
 
 
 def test_plid_from_first_to_last(client):
