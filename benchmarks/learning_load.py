@@ -12,14 +12,13 @@ CLIENTS = 16
 
 
 def rows(client: Client, seconds: float) -> Iterator[list[object]]:
-    images = distinct(photos(1500))
+    images = distinct(photos(2000))
     drive(client.url, "benchmark", images, 1, CLIENTS, 2)
     for count in (10, 100, 1000):
         results = []
         for method in ("zero_shot", "auto"):
             task = client.new_task(class_names(count), method=method)
-            duration = seconds * (4 if count == 1000 and method == "auto" else 1)  # for a version
-            results.append(drive(client.url, task, images, 1, CLIENTS, duration))
+            results.append(drive(client.url, task, images, 1, CLIENTS, seconds))
             versions = client.task(task)["version"]
             client.delete(f"/tasks/{task}")
         plain, learning = results
@@ -28,7 +27,7 @@ def rows(client: Client, seconds: float) -> Iterator[list[object]]:
         yield [count, *rates, share, plain.p99, learning.p99, learning.p99 / plain.p99, versions]
 
 
-def main(model: str = "ViT-B-32", seconds: float = 15) -> None:
+def main(model: str = "ViT-B-32", seconds: float = 30) -> None:
     header = [
         "Classes",
         "zero_shot, images/s",

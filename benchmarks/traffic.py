@@ -1,6 +1,7 @@
 """Images to send, clients that send them, and tables of what came back."""
 
 import base64
+import gc
 import itertools
 import json
 import os
@@ -106,6 +107,7 @@ def drive(
                 raise RuntimeError(f"not every image was classified: {results}")
         return latencies
 
+    gc.freeze()  # a full collection here would count as the server's latency
     headers = {"Content-Type": "application/json"}
     with (
         httpx.Client(base_url=url, headers=headers, timeout=600, trust_env=False) as http,

@@ -18,7 +18,7 @@ import openvino  # noqa: E402
 
 from adapters.backbone import int8  # noqa: E402
 
-BATCH = 8  # larger batches only spill out of the caches
+BATCH = 16  # larger batches only spill out of the caches
 GRAPH = 2  # raise it when the traced network changes, so that cached graphs are not used
 
 

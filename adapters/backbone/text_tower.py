@@ -122,10 +122,10 @@ class TextTower:
             native = cpu.has_bfloat16()
         if not native:
             return None
-        blocks = copy.deepcopy(self._tower.transformer.resblocks)
-        for matrix in (weight for weight in blocks.parameters() if weight.ndim == 2):
-            matrix.data = matrix.data.bfloat16()
-        return blocks
+        blocks = self._tower.transformer.resblocks
+        matrices = (weight for weight in blocks.parameters() if weight.ndim == 2)
+        rounded = {id(m): nn.Parameter(m.bfloat16(), requires_grad=False) for m in matrices}
+        return copy.deepcopy(blocks, memo=rounded)
 
     @torch.no_grad()
     def _check_against(self, model: Any) -> int:

@@ -1,5 +1,6 @@
 """Wires back ends, a worker and an HTTP server into a running process."""
 
+import gc
 import logging
 import signal
 import socket
@@ -102,6 +103,7 @@ def _worker(settings: Settings, records: Records, broker: Broker) -> Iterator["W
 def _serve(app: FastAPI, listener: socket.socket) -> None:
     logger.info("listening on http://%s:%d", *listener.getsockname()[:2])
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_keep_alive=75)
+    gc.freeze()  # or each full collection stalls all requests while it walks torch's modules
     uvicorn.Server(config).run([listener])
 
 
