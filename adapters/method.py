@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
+from adapters.pausing import Pause
 from adapters.views import Views
 from adapters.vocabulary import Vocabulary
 
@@ -61,7 +62,7 @@ class Lesson:
     # Embeddings [len(rows), views.count, d], encoded on first use and stored. An image whose
     # pixels are gone has zeros.
     look: Callable[[Views, Tensor], Tensor]
-    pause: Callable[[], None]  # lets waiting requests use the device; call it between slices
+    pause: Pause  # lets waiting requests use the device; call it between slices
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ import torch.nn.functional as F
 from PIL import ImageFilter, ImageOps
 
 from adapters import memory
-from adapters.backbone import never_pause
 from adapters.memory import trust
 from adapters.method import UNLABELLED
+from adapters.pausing import never_pause
 from benchmarks.accuracy_lab import (
     DataSet,
     bench_for,

@@ -3,7 +3,7 @@
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -44,15 +44,17 @@ def over_http() -> Iterator[list[object]]:
         yield ["Register classes", "1,000", *times[1:]]
 
 
-def filled_task(bench: Bench, size: int) -> str:
-    """A task whose buffer is full of random embeddings."""
+def filled_task(bench: Bench, size: int, classes: Sequence[str] = CLASSES) -> str:
+    """A task whose buffer is full of embeddings, scattered around its classes."""
 
     def fill(head, writes):
         head.clock = size
-        rows = torch.nn.functional.normalize(torch.randn(size, 512))
+        texts = bench.engine.catalog.published(task)[1].task.vocabulary.zero_shot
+        near = texts[torch.randint(len(texts), [size])]
+        rows = torch.nn.functional.normalize(near + 0.1 * torch.randn_like(near))
         writes[Shelf.IMAGES] |= {f"{n:032x}": pack_entry(n, row) for n, row in enumerate(rows)}
 
-    task = bench.task(TaskSpec(classes=CLASSES, options={"buffer_size": size})).id
+    task = bench.task(TaskSpec(classes=classes, options={"buffer_size": size})).id
     bench.engine.records.edit(task, fill)
     return task
 

@@ -4,41 +4,68 @@ from collections.abc import Iterator
 
 import typer
 
+from adapters.backbone import load_backbone
+from adapters.buffer import default_size
+from benchmarks.growth import filled_task
 from benchmarks.servers import clipshift
-from benchmarks.traffic import class_names, distinct, drive, photos, print_table
+from benchmarks.traffic import Result, class_names, distinct, drive, photos, print_table
+from service import jobs
+from service.cli.local.replay import Bench
+from service.settings import Settings
 from tests.support.servers import Client
 
 CLIENTS = 16
 
 
-def rows(client: Client, seconds: float) -> Iterator[list[object]]:
+def full_buffer(bench: Bench, names: list[str]) -> bytes:
+    """A snapshot, which spares minutes of sending images."""
+    task = filled_task(bench, default_size(len(names)), names)
+    bench.engine.control(jobs.TakeSnapshot("full", task=task))
+    return bench.engine.records.snapshot(task, "full")
+
+
+def rows(client: Client, bench: Bench, seconds: float) -> Iterator[list[object]]:
     images = distinct(photos(2000))
+
+    def run(names: list[str], method: str, snapshot: bytes = b"") -> tuple[Result, int]:
+        task = client.new_task(names, method=method)
+        if snapshot:
+            client.ok("PUT", f"/tasks/{task}/snapshots/full", content=snapshot)
+            client.ok("POST", f"/tasks/{task}/snapshots/full/restore")
+        first = client.task(task)["version"]
+        duration = seconds if method == "auto" else seconds / 3
+        if snapshot and len(names) == 1000:
+            duration *= 5  # one update takes minutes
+        result = drive(client.url, task, images, 1, CLIENTS, duration)
+        versions = client.task(task)["version"] - first
+        client.delete(f"/tasks/{task}")
+        return result, versions
+
     drive(client.url, "benchmark", images, 1, CLIENTS, 2)
-    for count in (10, 100, 1000):
-        results = []
-        for method in ("zero_shot", "auto"):
-            task = client.new_task(class_names(count), method=method)
-            results.append(drive(client.url, task, images, 1, CLIENTS, seconds))
-            versions = client.task(task)["version"]
-            client.delete(f"/tasks/{task}")
-        plain, learning = results
-        share = f"{learning.images_per_second / plain.images_per_second:.0%}"
-        rates = plain.images_per_second, learning.images_per_second
-        yield [count, *rates, share, plain.p99, learning.p99, learning.p99 / plain.p99, versions]
+    for names in map(class_names, (10, 100, 1000)):
+        after, _ = run(names, "zero_shot")
+        for buffer, snapshot in (("empty", b""), ("full", full_buffer(bench, names))):
+            # zero_shot runs on both sides, since the machine's speed drifts.
+            before, (learning, versions) = after, run(names, "auto", snapshot)
+            after, _ = run(names, "zero_shot")
+            rate = (before.images_per_second + after.images_per_second) / 2
+            plain = Result(rate, before.latencies + after.latencies)
+            yield [
+                len(names),
+                buffer,
+                rate,
+                f"{learning.images_per_second:.1f} ({learning.images_per_second / rate:.0%})",
+                plain.p99,
+                f"{learning.p99:.2f} ({learning.p99 / plain.p99:.2f}x)",
+                versions,
+            ]
 
 
 def main(model: str = "ViT-B-32", seconds: float = 30) -> None:
-    header = [
-        "Classes",
-        "zero_shot, images/s",
-        "auto",
-        "Share",
-        "zero_shot p99, s",
-        "auto",
-        "Ratio",
-    ]
+    bench = Bench(Settings(), [load_backbone(model, "cpu", Settings().cache_dir)])
+    header = ["Classes", "Buffer", "zero_shot, images/s", "auto", "zero_shot p99, s", "auto"]
     with clipshift(model) as server:
-        print_table([*header, "Versions"], rows(server.client, seconds))
+        print_table([*header, "Versions"], rows(server.client, bench, seconds))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,19 +19,14 @@ from adapters.backbone.modes import LinearByOneDNN
 from adapters.backbone.packing import Chunk, Row, packed, padded, slot
 from adapters.backbone.vit import outputs_at
 from adapters.errors import InvalidTask, ModelError
+from adapters.pausing import Pause, never_pause
 
-__all__ = ["Pause", "Prompts", "Row", "TextTower", "never_pause", "slot"]
+__all__ = ["Prompts", "Row", "TextTower", "slot"]
 
 # Tokens whose activations (about 0.5 MB each) wait for the backward pass. The rest are recomputed.
 RETAINED_TOKENS = 1536
 # Tokens in one pass over several contexts. On a CPU, longer ones only spill out of the caches.
 PASS_TOKENS = {"cpu": 1024, "cuda": 16_384}
-
-Pause = Callable[[], None]
-
-
-def never_pause() -> None:
-    pass
 
 
 class TextTower:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from adapters.backbone import Pause, never_pause
 from adapters.memory import examples, outsiders, trust
 from adapters.memory.graph import Neighbours, choose_anchors, similarities
 from adapters.memory.head import Head
@@ -70,22 +69,16 @@ class Fit:
         )
 
 
-def fit(
-    images: Tensor,
-    labels: Tensor,
-    text: Text,
-    advice: Tensor | None = None,
-    pause: Pause = never_pause,
-) -> Fit:
+def fit(images: Tensor, labels: Tensor, text: Text, advice: Tensor | None = None) -> Fit:
     """Refine unit embeddings [N, d] with the user's `labels` [N], in time linear in N.
 
     `advice` [N, C] is outside evidence, in logits, which joins the text's.
     """
     anchors, margin = choose_anchors(labels), margins(images, text.classes, text.anything)
-    weights = outsiders.weigh(images, labels, margin, anchors, len(text.classes), pause)
+    weights = outsiders.weigh(images, labels, margin, anchors, len(text.classes))
     space = Space.of(images, weights)
     directions = space.directions(images)
-    blocks = similarities(space.keys(directions), anchors, pause)
+    blocks = similarities(space.keys(directions), anchors)
     neighbours = Neighbours.join([Neighbours.among(block) for block in blocks])
 
     zero_shot, known = images @ text.classes.T, labels >= 0
@@ -98,7 +91,7 @@ def fit(
     start = images @ prior.linear.T + prior.offset + TAUGHT_SHARE * prior.reliance * hints
     if advice is not None:
         start += advice
-    refinement = refine(start, labels, weights, directions, space, anchors, neighbours, pause)
+    refinement = refine(start, labels, weights, directions, space, anchors, neighbours)
 
     closest = anchors[neighbours.anchors[:, :CLOSEST]]
     signs = trust.signs(zero_shot + hints, refinement.logits.argmax(1), closest, weights)

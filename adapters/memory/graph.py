@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from adapters.backbone import Pause
 from adapters.method import UNLABELLED
 
 ANCHORS = 4096  # of the unlabelled images, and as many again of the labelled
@@ -27,11 +26,10 @@ def choose_anchors(labels: Tensor) -> Tensor:
     return torch.cat([labelled[-ANCHORS:], stream[spaced]])
 
 
-def similarities(images: Tensor, anchors: Tensor, pause: Pause) -> Iterator[Tensor]:
+def similarities(images: Tensor, anchors: Tensor) -> Iterator[Tensor]:
     """Blocks [n, A] of cosines between all images and the anchor rows, but -1 with itself."""
     columns = images[anchors].T
     for start in range(0, len(images), BLOCK):
-        pause()
         block = images[start : start + BLOCK] @ columns
         own = ((anchors >= start) & (anchors < start + BLOCK)).nonzero()[:, 0]
         block[anchors[own] - start, own] = -1.0
@@ -51,7 +49,7 @@ class Neighbours:
     def join(cls, blocks: list["Neighbours"]) -> "Neighbours":
         return cls(torch.cat([b.nearness for b in blocks]), torch.cat([b.anchors for b in blocks]))
 
-    def __getitem__(self, rows: Tensor) -> "Neighbours":
+    def __getitem__(self, rows: Tensor | slice) -> "Neighbours":
         return Neighbours(self.nearness[rows], self.anchors[rows])
 
     def poll(self, votes: Tensor, choices: Tensor, classes: int) -> Tensor:

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from adapters.backbone import Pause
 from adapters.memory.graph import Neighbours, similarities
 from adapters.method import BACKGROUND, UNLABELLED
 
@@ -36,13 +35,11 @@ def is_background(images: Tensor, nearest: Tensor, fit: Tensor, centre: Tensor) 
     return (nearest > BACKGROUND_REACH) | (2 - 2 * nearest < (1 - fit / 2) * to_centre)
 
 
-def weigh(
-    images: Tensor, labels: Tensor, margins: Tensor, anchors: Tensor, classes: int, pause: Pause
-) -> Tensor:
+def weigh(images: Tensor, labels: Tensor, margins: Tensor, anchors: Tensor, classes: int) -> Tensor:
     """How much each image [N] counts in learning, from 0 to 1."""
     background = (labels[anchors] == BACKGROUND).nonzero()[:, 0]
     blocks, repeats, to_background = [], [], []
-    for block in similarities(images, anchors, pause):
+    for block in similarities(images, anchors):
         blocks.append(Neighbours.among(block))
         repeats.append((block > SAME_SCENE).sum(1))
         to_background.append(block[:, background].amax(1) if len(background) else 0 * block[:, 0])

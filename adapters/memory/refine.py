@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapters.backbone import Pause
 from adapters.memory.graph import Neighbours, ballots
 from adapters.memory.space import DAMPING, Space, average
 from adapters.memory.text import Text
@@ -19,6 +18,7 @@ NAMELESS = 0.034  # what a class gets back for resembling the bare template, as 
 PROTOTYPE_WEIGHT = 5.5
 REGRESSION_WEIGHT = 40.0
 NEIGHBOUR_WEIGHT = 2.1
+BLOCK_CELLS = 2**19  # logits worked on at a time, so that the temporaries stay in the caches
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,6 @@ def refine(
     space: Space,
     anchors: Tensor,
     neighbours: Neighbours,
-    pause: Pause,
 ) -> Refinement:
     """Start from `prior` [N, C], and in each round add what all the other images believe."""
     classes, count = prior.shape[1], weights.sum().clamp_min(1)
@@ -72,22 +71,22 @@ def refine(
     by_angle = experience * PROTOTYPE_WEIGHT / average(own.sqrt(), weights).clamp_min(1e-3)
     by_regression = experience * REGRESSION_WEIGHT / classes
 
-    logits = prior
+    logits, block = prior.clone(), max(1, BLOCK_CELLS // classes)
     for _ in range(ROUNDS):
-        pause()
-        beliefs = logits.softmax(1).index_copy(0, known, truth)
+        beliefs = logits.softmax(1).index_copy_(0, known, truth)
         votes, choices = ballots(beliefs[anchors])
         votes = experience * NEIGHBOUR_WEIGHT * votes
-        shares = weights[:, None] * (beliefs - average(beliefs, weights))  # [N, C]
+        shares = beliefs.sub_(average(beliefs, weights)).mul_(weights[:, None])  # [N, C]
         prototypes = shares.T @ damped  # [C, d]
 
-        # The angle to a prototype ignores its size, which lets a class that the text neglects
-        # find its cluster. The regression does not, which lets a class that never occurs fade.
-        angles = _projections(damped, prototypes, shares, own)
-        regressed = directions @ prototypes.T / ridge - reach * shares
-        regressed /= (1 - reach * weights[:, None]).clamp_min(1e-3)
-        evidence = by_angle * angles + by_regression * regressed
-        logits = prior + evidence + neighbours.poll(votes, choices, classes)
+        for rows in (slice(start, start + block) for start in range(0, len(prior), block)):
+            # The angle to a prototype ignores its size, which lets a class that the text neglects
+            # find its cluster. The regression does not, which lets a class that never occurs fade.
+            angles = _projections(damped[rows], prototypes, shares[rows], own[rows])
+            regressed = directions[rows] @ prototypes.T / ridge - reach[rows] * shares[rows]
+            regressed /= (1 - reach[rows] * weights[rows, None]).clamp_min(1e-3)
+            evidence = by_angle * angles + by_regression * regressed
+            logits[rows] = prior[rows] + evidence + neighbours[rows].poll(votes, choices, classes)
 
     units = prototypes / (prototypes.square().sum(1, keepdim=True) + 1e-3).sqrt()
     contrast = by_angle * units @ space.damper + by_regression / ridge * prototypes

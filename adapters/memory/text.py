@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapters.backbone import Backbone, Pause
+from adapters.backbone import Backbone
+from adapters.pausing import Pause
 from adapters.vocabulary import Vocabulary, fill
 
 # Nearly any image is one of these, so an image that prefers them to every class fits no class.

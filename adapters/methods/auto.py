@@ -22,6 +22,7 @@ from adapters.memory.text import embed_anything, margins
 from adapters.method import UNLABELLED, Classifier, Lesson, Scores, State
 from adapters.methods.swapprompt import swapped_prediction_losses
 from adapters.methods.zero_shot import ZeroShot
+from adapters.pausing import Pausing
 from adapters.prompt import (
     MAX_CLASS_STEPS,
     PromptOptions,
@@ -81,13 +82,14 @@ class Auto(ZeroShot):
         if lesson.clock <= since:
             return None
         self._text = self._text or Text.read(self.vocabulary, lesson.pause)
-        fit = memory.fit(
-            lesson.images, lesson.labels, self._text, self._advice(lesson), lesson.pause
-        )
+        advice = self._advice(lesson)
+        with Pausing(lesson.pause):
+            fit = memory.fit(lesson.images, lesson.labels, self._text, advice)
         tensors = self._train(state.tensors, fit, self._steps_due(since, lesson.clock), lesson)
 
         scale = self.vocabulary.backbone.logit_scale
-        tensors = tensors | fit.head(scale * tensors["prompt"]).tensors()
+        with Pausing(lesson.pause):
+            tensors = tensors | fit.head(scale * tensors["prompt"]).tensors()
         tensors["classes"] = F.normalize(
             (fit.text.classes / scale).lerp(tensors["prompt"], fit.trust)
         )
@@ -128,11 +130,10 @@ class Auto(ZeroShot):
         views = fit.images[torch.stack([rows, partners])]  # [2, n, d]
 
         def loss(tensors: Tensors) -> Tensor:
-            online, target = (
-                self.vocabulary.logits(views, self.context.embed(tensors[name], lesson.pause))
-                for name in ("context", "target")
-            )
-            return swapped_prediction_losses(online, target, labels, 1.0).mean()
+            both = [self.context.embed(tensors[n], lesson.pause) for n in ("context", "target")]
+            with Pausing(lesson.pause):
+                online, target = (self.vocabulary.logits(views, classes) for classes in both)
+                return swapped_prediction_losses(online, target, labels, 1.0).mean()
 
         def follow(tensors: Tensors) -> Tensors:
             return tensors | {"target": tensors["context"].lerp(tensors["target"], TARGET_DECAY)}

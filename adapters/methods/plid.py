@@ -13,9 +13,9 @@ from pydantic import Field
 from torch import Tensor
 
 from adapters import method
-from adapters.backbone import Pause, never_pause
 from adapters.method import Classifier, Lesson, Scores, State
 from adapters.methods.zero_shot import ZeroShot
+from adapters.pausing import Pause, never_pause
 from adapters.plid.augmix import augmix
 from adapters.plid.model import Model, Part
 from adapters.plid.rehearsal import best_bias, hold_back

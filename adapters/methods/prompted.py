@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from adapters import method
-from adapters.backbone import Pause, never_pause
 from adapters.method import Lesson, State
 from adapters.methods.zero_shot import ZeroShot
+from adapters.pausing import Pause, never_pause
 from adapters.prompt import SharedContext, Tensors, adam, descend, last, sgd, untrained
 from adapters.recipe import Paper, Step
 from adapters.views import Views, or_plain

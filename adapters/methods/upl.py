@@ -15,10 +15,10 @@ from pydantic import Field
 from torch import Tensor
 
 from adapters import method
-from adapters.backbone import Pause, never_pause
 from adapters.layout import FreeContext
 from adapters.method import UNLABELLED, Lesson
 from adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
+from adapters.pausing import Pause, Pausing, never_pause
 from adapters.prompt import PromptOptions, SharedContext, Tensors, steps_due
 from adapters.recipe import Paper, Step, annealed_rates, noise
 from adapters.selection import lookalikes, top_k_per_class
@@ -98,7 +98,8 @@ class UPL(Prompted):
         count = min(MAX_LOOKALIKES, int(spare.sum()) // len(rows))
         if self.online or not count:
             return super().stored_views(lesson, rows)
-        others = lookalikes(lesson.images, lesson.labels, rows, count, lesson.pause)
+        with Pausing(lesson.pause):
+            others = lookalikes(lesson.images, lesson.labels, rows, count)
         return lesson.images[torch.cat([rows[:, None], others], 1)]
 
     def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:

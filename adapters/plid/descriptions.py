@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapters.backbone import Pause
+from adapters.pausing import Pause
 from adapters.vocabulary import Vocabulary, fill
 
 # They make up for missing descriptions, so that PLID works without a language model.

@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapters.backbone import Pause, Prompts, slot
+from adapters.backbone import Prompts, slot
 from adapters.layout import FreeContext
+from adapters.pausing import Pause
 from adapters.plid.blocks import dropout, enhance, mlp, new_attention, new_mlp
 from adapters.plid.descriptions import embed_descriptions, variances
 from adapters.plid.pairs import Pairs

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from adapters import buffer
 from adapters.method import Lesson
+from adapters.pausing import Pause, Pausing
 from adapters.views import Views
 from service.errors import ServiceError
 from service.results import Status, Withheld
@@ -41,7 +42,7 @@ class Learner:
     catalog: Catalog
     view_source: ViewSource
     live_workers: Callable[[], Collection[str]]
-    pause: Callable[[], None]
+    pause: Pause
 
     def update(self, task_id: str) -> bool:
         """Do all the learning that is due. False if there is none, or another worker is at it."""
@@ -85,10 +86,11 @@ class _Update:
     def run(self) -> str:
         inbox = in_order(self.records.store.read(self.task_id, Shelf.INBOX))
         before = Holdings.read(self.records, self.task_id, self.task)
-        admitted = self._admit(before, inbox)
-        clock = self.head.clock + len(admitted)
-        everything = Holdings(self.task, {**before.entries, **admitted}, before.labels)
-        holdings = self._evict(everything, clock)
+        with Pausing(self._pause):
+            admitted = self._admit(before, inbox)
+            clock = self.head.clock + len(admitted)
+            everything = Holdings(self.task, {**before.entries, **admitted}, before.labels)
+            holdings = self._evict(everything, clock)
         version, status = self._next_version(holdings, clock)
         # The version that goes on answering may still refer to images that have aged out.
         evicted = everything.entries.keys() - holdings.entries.keys() - {*version.state.image_ids}
@@ -146,6 +148,7 @@ class _Update:
         refused: Withheld | None = None
         try:
             if candidate := self._learn(holdings, clock):
+                self._pause()
                 verdict = review(candidate, holdings)
                 if not (refused := verdict.objection):
                     return candidate, verdict.status
@@ -179,6 +182,7 @@ class _Update:
         )
         if (state := self.task.method.learn(self.current.state, lesson)) is None:
             return None
+        self._pause()
         metrics.LEARNER_STEPS.inc(max(0, state.steps - self.current.state.steps))
         return holdings.version(self.current.number + 1, state)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from adapters import memory
 from adapters.memory import Head, Text, graph
 from adapters.method import BACKGROUND, UNLABELLED
+from adapters.pausing import Pausing
 
 WIDTH = 128
 
@@ -153,3 +154,13 @@ def test_a_gpu_gives_the_same_answers(world):
     expected = world.classifier(world.fit(images, labels))(images).logits
     logits = on_gpu.classifier(on_gpu.fit(images.cuda(), labels.cuda()))(images.cuda()).logits
     assert accuracy(logits.cpu(), expected.argmax(1)) > 0.98
+
+
+def test_neither_blocks_nor_pauses_change_a_fit(world, monkeypatch):
+    images, pauses = world.sample(300)[0], []
+    whole = world.fit(images)
+    monkeypatch.setattr("adapters.memory.refine.BLOCK_CELLS", 500)
+    with Pausing(lambda: pauses.append(None)):
+        in_blocks = world.fit(images)
+    assert torch.allclose(in_blocks.logits, whole.logits, atol=1e-3)
+    assert len(pauses) > 100

@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adapters import buffer, guard
-from adapters.backbone import never_pause
 from adapters.method import BACKGROUND, UNLABELLED
 from adapters.prompt import MAX_STEPS, descend, steps_due, untrained
 from adapters.selection import lookalikes, top_k_per_class
@@ -26,7 +25,7 @@ def test_lookalikes_are_the_nearest_other_images_that_the_user_has_not_labelled(
     angles = torch.tensor([0, 0.1, 0.2, 0.3, 0.4, 3, 3.1, 3.3])
     images = torch.stack([angles.cos(), angles.sin(), torch.full_like(angles, 9)], 1)
     labels = torch.tensor([0, 1, BACKGROUND, *[UNLABELLED] * 5])
-    found = lookalikes(images, labels, torch.tensor([0, 5]), 2, never_pause)
+    found = lookalikes(images, labels, torch.tensor([0, 5]), 2)
     assert found.tolist() == [[3, 4], [6, 7]]
 
 
