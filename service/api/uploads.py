@@ -21,6 +21,8 @@ from service.api.schema import ImageFailure
 from service.errors import ServiceError
 from service.spec import Model, parse
 
+SMALL_BODY = 128_000  # bytes of JSON that parse sooner than a thread could take them
+
 # Its own pool, which bounds the memory of decoding and leaves the shared one free for probes.
 _decoders = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "decode")
 
@@ -105,7 +107,9 @@ async def read_form(request: Request) -> tuple[list[Upload], FormData]:
 
 async def read_json(request: Request, model: type[Model]) -> Model:
     with metrics.STAGE_SECONDS.labels("read").time():
-        return await run_in_threadpool(parse, model, await request.body())
+        if len(body := await request.body()) < SMALL_BODY:
+            return parse(model, body)
+        return await run_in_threadpool(parse, model, body)
 
 
 def documented_json(json: type[BaseModel]) -> dict[str, Any]:
