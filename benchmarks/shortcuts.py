@@ -1,5 +1,6 @@
-"""What the shortcuts cost in zero-shot accuracy: `+fast`, and decoding JPEGs at a reduced size."""
+"""What the shortcuts cost in zero-shot accuracy: rounding, and decoding JPEGs at a reduced size."""
 
+import functools
 import json
 import os
 import tempfile
@@ -20,6 +21,7 @@ from service.spec import TaskSpec
 
 SETS = ["eurosat", "flowers", "caltech", "trash", "textures", "apparel"]
 ENLARGED_SIDE = 1400  # halved, it is just above the margin, which is the worst case
+SCRATCH = tempfile.TemporaryDirectory()
 
 
 def answers(bench: Bench, folder: Path, paths: list[Path]) -> list[str | None]:
@@ -49,16 +51,19 @@ def enlarged(paths: list[Path], folder: Path) -> Iterator[Path]:
         yield copy
 
 
-def cost_of_fast(model: str, precision: str, data: Path) -> Iterator[list[object]]:
-    settings = Settings()
-    plain = Bench(settings, [load_backbone(model, "cpu", settings.cache_dir)])
-    with mock.patch("adapters.backbone.cpu.fast_precision", return_value=precision):
-        fast = load_backbone(f"{model}+fast", "cpu", settings.cache_dir)
+@functools.cache
+def bench_for(model: str, has_bfloat16: bool) -> Bench:
+    """With a cache of embeddings to itself."""
+    with mock.patch("adapters.backbone.cpu.has_bfloat16", return_value=has_bfloat16):
+        backbone = load_backbone(model, "cpu", Settings().cache_dir)
+    return Bench(Settings(cache_dir=Path(tempfile.mkdtemp(dir=SCRATCH.name))), [backbone])
+
+
+def cost_of_rounding(model: str, has_bfloat16: bool, data: Path) -> Iterator[list[object]]:
+    benches = bench_for(model.removesuffix("+fast"), False), bench_for(model, has_bfloat16)
     for name in SETS:
         paths = sorted((data / name).glob("test/*/*"))
-        with tempfile.TemporaryDirectory() as folder:
-            quick = answers(Bench(Settings(cache_dir=Path(folder)), [fast]), data / name, paths)
-        yield compared(name, paths, answers(plain, data / name, paths), quick)
+        yield compared(name, paths, *(answers(bench, data / name, paths) for bench in benches))
 
 
 def cost_of_reduced_decoding(model: str, data: Path) -> Iterator[list[object]]:
@@ -74,16 +79,20 @@ def cost_of_reduced_decoding(model: str, data: Path) -> Iterator[list[object]]:
             yield compared(name, paths, in_full, answers(second, data / name, paths))
 
 
+SHORTCUTS = {
+    "decoding": functools.partial(cost_of_reduced_decoding, "ViT-B-32"),
+    "convolutions": functools.partial(cost_of_rounding, "RN50", True),
+    "rn50_bf16": functools.partial(cost_of_rounding, "RN50+fast", True),
+    "bf16": functools.partial(cost_of_rounding, "ViT-B-32+fast", True),
+    "int8": functools.partial(cost_of_rounding, "ViT-B-32+fast", False),
+}
+
+
 def main(
-    shortcuts: Annotated[list[str] | None, typer.Argument(help="bf16, int8 or decoding")] = None,
-    model: str = "ViT-B-32",
+    shortcuts: Annotated[list[str] | None, typer.Argument(help=", ".join(SHORTCUTS))] = None,
 ) -> None:
-    data = Path(os.environ["CLIPSHIFT_TEST_DATA"])
-    for name in shortcuts or ["bf16", "int8", "decoding"]:
-        if name == "decoding":
-            rows = cost_of_reduced_decoding(model, data)
-        else:
-            rows = cost_of_fast(model, name, data)
+    for name in shortcuts or SHORTCUTS:
+        rows = SHORTCUTS[name](Path(os.environ["CLIPSHIFT_TEST_DATA"]))
         print_table([name, "Images", "Accuracy without", "Change", "Answers changed"], rows)
 
 

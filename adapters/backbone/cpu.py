@@ -16,7 +16,7 @@ from torch import Tensor, nn
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
-from adapters.backbone import int8  # noqa: E402
+from adapters.backbone import convolutions, int8  # noqa: E402
 
 BATCH = 16  # larger batches only spill out of the caches
 GRAPH = 2  # raise it when the traced network changes, so that cached graphs are not used
@@ -59,6 +59,9 @@ def compile_network(
     if precision == "int8":
         int8.quantise(graph)
         settings |= int8.SETTINGS
+    elif precision == "f32" and has_bfloat16():
+        convolutions.round_deep_ones(graph)
+        settings |= convolutions.SETTINGS
     compiled, lock = openvino.compile_model(graph, "CPU", settings), threading.Lock()
 
     def run(pixels: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from adapters.backbone import load_backbone, slot
+from adapters.backbone import convolutions, cpu, load_backbone, slot
 from adapters.errors import ModelError
 from service.settings import Settings
 from tests.support.photos import CLASSES, photo
@@ -29,14 +29,27 @@ def test_embeddings_are_open_clips_with_quick_gelu(backbone, reference):
     assert backbone.logit_scale == pytest.approx(100)
 
 
-def test_a_resnets_embedding_is_open_clips_whatever_its_batch_mates():
-    resnet = load_backbone("RN50", "cpu")
+@pytest.mark.parametrize(("bf16", "least", "most"), [(False, 0, 5e-5), (True, 5e-4, 5e-3)])
+def test_a_resnets_embedding_is_open_clips_whatever_its_batch_mates(monkeypatch, bf16, least, most):
+    if bf16 and not cpu.has_bfloat16():
+        pytest.skip("needs bf16")
+    monkeypatch.setattr(cpu, "has_bfloat16", lambda: bf16)
+    resnet = load_backbone("RN50", "cpu", Settings().cache_dir)
     together = resnet.image(PIXELS)
     with torch.no_grad():
         expected = plain_open_clip(open_clip.create_model("RN50-quickgelu", "openai").eval())
-    assert (together - expected).abs().max() < 1e-5
+    assert least <= (together - expected).norm(dim=1).max() < most
     assert torch.allclose(together[:1], resnet.image(PIXELS[:1]), atol=1e-4)
     assert (together @ resnet.text.embed(TEXTS).T).argmax(1).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_rounded_kernels_fit_bf16_and_keep_their_sums():
+    kernels = torch.randn(32, 16, 3, 3, generator=torch.Generator().manual_seed(0))
+    rounded = convolutions.rounded(kernels)
+    assert torch.equal(rounded.bfloat16().float(), rounded)
+    assert (rounded - kernels).abs().max() < 2**-8 * kernels.abs().max()
+    ours, plain = ((x - kernels).sum((2, 3)).std() for x in (rounded, kernels.bfloat16()))
+    assert ours < plain / 10
 
 
 @pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="needs AVX-512 VNNI")
