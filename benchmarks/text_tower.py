@@ -4,6 +4,7 @@ import statistics
 import threading
 import timeit
 from collections.abc import Callable, Iterator
+from unittest import mock
 
 import psutil
 import torch
@@ -49,7 +50,12 @@ def speed_ups(backbone: Backbone) -> Iterator[list[object]]:
             seconds(step(backbone, classes, pack=pack, exact=exact))
             for pack, exact in ((False, True), (True, True), (True, False))
         )
-        yield [classes, 1000 * padded, 1000 * packed, padded / packed, 1000 * rounded]
+        with mock.patch("adapters.backbone.cpu.has_onednn", return_value=False):
+            plain = seconds(step(backbone, classes, pack=False, exact=True))
+        yield [
+            classes,
+            *(f"{1000 * t:,.0f} ms ({plain / t:.1f}x)" for t in (plain, padded, packed, rounded)),
+        ]
 
 
 def main(model: str = "ViT-B-32") -> None:
@@ -57,7 +63,7 @@ def main(model: str = "ViT-B-32") -> None:
     large = step(backbone, 1000, pack=True, exact=True)
     print(f"An fp32 step at 1,000 classes adds {added_gigabytes(large):.2f} GB.")
     print(f"As trained, it takes {seconds(step(backbone, 1000, pack=True, exact=False)):.1f} s.")
-    header = ["Classes", "Padded, ms", "Packed, ms", "Times faster", "Packed in bf16, ms"]
+    header = ["Classes", "Padded, as open_clip runs it", "on oneDNN", "and packed", "and in bf16"]
     print_table(header, speed_ups(backbone))
 
 

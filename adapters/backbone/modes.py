@@ -24,7 +24,7 @@ class NoRandomStart(TorchFunctionMode):
 
 
 class LinearByOneDNN(TorchFunctionMode):
-    """For fp32 on x86. torch would choose MKL, which runs at half the speed on AMD's cores."""
+    """For frozen fp32 layers on x86. torch would choose MKL, at half the speed on AMD's cores."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -33,4 +33,17 @@ class LinearByOneDNN(TorchFunctionMode):
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.aten.mkldnn_linear(x.to_mkldnn(), weight, bias).to_dense()
+    return _FrozenLinear.apply(x, weight, bias)
+
+
+class _FrozenLinear(torch.autograd.Function):
+    """torch's own oneDNN layer keeps its input for the weight's gradient, which doubles memory."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(weight)
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _linear(gradient, ctx.saved_tensors[0].T), None, None

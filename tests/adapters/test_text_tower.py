@@ -40,7 +40,9 @@ def test_features_match_open_clip(backbone, reference):
 def test_gradients_match_the_padded_pass_even_when_chunked_and_recomputed(backbone, monkeypatch):
     rows = soft_rows(backbone.text, NAMES)
     context = backbone.text.token_embeddings[backbone.text.words("a photo of a")]
-    expected = features_and_gradient(backbone.text.prompts(rows, pack=False), context)
+    with monkeypatch.context() as plain_torch:
+        plain_torch.setattr("adapters.backbone.cpu.has_onednn", lambda: False)
+        expected = features_and_gradient(backbone.text.prompts(rows, pack=False), context)
     whole = backbone.text.prompts(rows)
     monkeypatch.setattr(packing, "CHUNK_TOKENS", 12)
     monkeypatch.setattr(text_tower, "RETAINED_TOKENS", 20)
