@@ -160,11 +160,16 @@ class TaskSpec(Strict):
 
 def _finding(place: str, error: Any) -> str:
     whole_body = not place and error["type"] in ("missing", "model_attributes_type", "model_type")
-    if whole_body or error["type"] == "json_invalid":
-        return (
-            "body: send a JSON object, with double quotes (curl: -d @file.json). "
-            "Only /classify and /examples also take files as a form (curl: -F images=@a.jpg)"
-        )
+    advice = (
+        "send a JSON object, with double quotes (curl: -d @file.json). "
+        "Only /classify and /examples also take files as a form (curl: -F images=@a.jpg)"
+    )
+    if whole_body:
+        return f"body: {advice}"
+    if error["type"] == "json_invalid":
+        # pydantic puts the position in its reason, and FastAPI in the place.
+        reason = error["ctx"]["error"] + (f" at character {place}" if place else "")
+        return f"body: the JSON is broken ({reason}); {advice}"
     if error["type"] == "string_pattern_mismatch":
         return f"{place}: use up to 64 letters, digits, '.', '_' and '-', a letter or digit first"
     return f"{place or 'body'}: {error['msg'].removeprefix('Value error, ')}"

@@ -104,7 +104,8 @@ def _resolve(name: str) -> tuple[str, str | None]:
     architecture = architecture.replace("/", "-")
     if tag not in open_clip.list_pretrained_tags_by_model(architecture):
         raise ValueError(
-            f"use {', '.join(OPENAI_MODELS)}, an open_clip name:tag, hf-hub:repo or a folder"
+            f"use {', '.join(OPENAI_MODELS)}, an open_clip name:tag, hf-hub:repo or a folder, "
+            "with +fast after it if you like"
         )
     if "quickgelu" in architecture and not open_clip.get_pretrained_cfg(architecture, tag).get(
         "quick_gelu"

@@ -36,7 +36,7 @@ Models = Annotated[
     typer.Option(
         "--model",
         help="ViT-B-16, ViT-B-32, ViT-L-14, RN50, name:tag, hf-hub:repo or a folder. "
-        "Repeat it for more; the first is the default.",
+        "Add +fast for lower precision. Repeat it for more; the first is the default.",
         show_default=DEFAULT_MODEL,
     ),
 ]

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.photos import CLASSES, jpeg, stream
@@ -55,6 +57,13 @@ def test_a_bad_spec_is_named_and_makes_nothing(client, fields, names):
 @pytest.mark.parametrize("body", [b"{", b"", b"\xff\xfe\xfd", b'{"classes": ["\\ud800"]}'])
 def test_a_broken_body_is_the_callers_error(client, body):
     assert client.post("/tasks", content=body).status_code in (400, 422)
+
+
+@pytest.mark.parametrize(("path", "where"), [("/tasks", "character 1"), ("/classify", "column 1")])
+def test_broken_json_is_refused_with_its_place(client, path, where):
+    response = client.post(path, content='{"task": "pets",}')
+    assert error_of(response) == (422, "invalid_request")
+    assert re.search(rf"JSON is broken \(.+ {where}\d\)", response.json()["error"]["message"])
 
 
 def test_json_works_as_curl_and_windows_send_it(client):
