@@ -1,6 +1,5 @@
 """What the experiments in accuracy.py share: streams, and their replay through the service."""
 
-import os
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import torch
 from PIL import Image
 
 from adapters.backbone import load_backbone
+from benchmarks.data import data_folder
 from service import jobs
 from service.cli.evaluation import dataset
 from service.cli.evaluation.report import calibration_error
@@ -84,7 +84,7 @@ class DataSet:
 
     @property
     def folder(self) -> Path:
-        return Path(os.environ["CLIPSHIFT_TEST_DATA"]) / self.name
+        return data_folder() / self.name
 
     def spec(self, **options: object) -> TaskSpec:
         fields = {"method": "auto", "options": options}

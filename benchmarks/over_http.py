@@ -4,12 +4,12 @@ Then its snapshot goes to a fresh server, which must answer alike and keep its a
 """
 
 import json
-import os
 from pathlib import Path
 from statistics import fmean
 
 import typer
 
+from benchmarks.data import data_folder
 from benchmarks.serving import clipshift
 from benchmarks.traffic import print_table
 from tests.support.servers import Client
@@ -34,7 +34,7 @@ def accuracy(answers: list[str], paths: list[Path]) -> str:
 
 
 def main(name: str, model: str = "ViT-B-32", method: str = "auto", wait: bool = True) -> None:
-    folder = Path(os.environ["CLIPSHIFT_TEST_DATA"]) / name
+    folder = data_folder() / name
     spec = json.loads((folder / "task.json").read_text()) | {"method": method}
     order = (folder / "streams" / "shuffled.txt").read_text().splitlines()
     paths = [folder / "test" / line for line in order]

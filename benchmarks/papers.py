@@ -4,7 +4,6 @@ CLIPSHIFT_TEST_DATA is the folder of data sets. Times are CPU seconds on one thr
 """
 
 import math
-import os
 import random
 import sys
 import tempfile
@@ -169,8 +168,8 @@ EXPERIMENTS = {
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(EXPERIMENTS)
-    if not os.environ.get("CLIPSHIFT_TEST_DATA") or not set(chosen) <= EXPERIMENTS.keys():
-        sys.exit(f"Set CLIPSHIFT_TEST_DATA, and choose among: {', '.join(EXPERIMENTS)}.")
+    if not set(chosen) <= EXPERIMENTS.keys():
+        sys.exit(f"Choose among: {', '.join(EXPERIMENTS)}.")
     torch.set_num_threads(1)
     for name in chosen:
         EXPERIMENTS[name]()

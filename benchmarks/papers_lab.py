@@ -1,6 +1,5 @@
 """What the experiments in papers.py share: data sets, a bench per model, and a stopwatch."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from rich.progress import Progress
 
 from adapters.backbone import load_backbone
 from adapters.teachers import teacher_views
+from benchmarks.data import data_folder
 from service import jobs
 from service.cli.evaluation import dataset
 from service.cli.evaluation.comparison import Encoded, encode
@@ -36,7 +36,7 @@ class Lab:
 
     @classmethod
     def of(cls, data_set: str, *models: str) -> "Lab":
-        return cls(bench_for(*models), Path(os.environ["CLIPSHIFT_TEST_DATA"]) / data_set)
+        return cls(bench_for(*models), data_folder() / data_set)
 
     def spec(self, **fields: Any) -> TaskSpec:
         return parse(TaskSpec, read_classes(self.folder / "task.json") | fields)

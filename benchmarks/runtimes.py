@@ -5,6 +5,7 @@ import tempfile
 import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 import open_clip
 import torch
@@ -34,6 +35,11 @@ def on_onnx_runtime(network: torch.nn.Module, pixels: Tensor) -> Tower:
     return lambda pixels: session.run(None, {"pixels": pixels.numpy()})
 
 
+def in_int8(network: torch.nn.Module) -> Tower:
+    with mock.patch.object(cpu, "has_bfloat16", return_value=False):
+        return cpu.compile_network(network, (224, 224), True, None)
+
+
 @torch.no_grad()
 def towers(name: str) -> Iterator[tuple[str, float]]:
     model = load_open_clip(name)[0]
@@ -45,6 +51,7 @@ def towers(name: str) -> Iterator[tuple[str, float]]:
         "ONNX Runtime": lambda: on_onnx_runtime(network, pixels),
         "OpenVINO": lambda: cpu.compile_network(network, (224, 224), False, None),
         "OpenVINO, bf16": lambda: cpu.compile_network(network, (224, 224), True, None),
+        "OpenVINO, int8": lambda: in_int8(network),
     }
     for runtime, build in builders.items():
         tower = build()

@@ -30,6 +30,7 @@ LOADS = {
     "16 clients": (1, 16, (299, 224)),
     "12 MP, 4 clients": (1, 4, (4000, 3000)),
 }
+MODELS = ("ViT-B-32", "RN50", "ViT-B-16")
 EAGER_PEERS = ("FastAPI", "LitServe", "infinity-emb")  # the fastest of these is the yardstick
 
 Measure = Callable[[str, float], float]  # images per second under a load, for at least so long
@@ -113,14 +114,15 @@ def compare(
 
 
 def main(
-    model: Annotated[list[str] | None, typer.Option()] = None,
+    model: Annotated[list[str] | None, typer.Option(show_default=", ".join(MODELS))] = None,
     device: str = "cpu",
     random_weights: bool = False,
     rounds: int = 3,
     seconds: float = 3.0,
 ) -> None:
+    """Each server takes each load for SECONDS in every round. Peers install on first use."""
     print(f"Median images/s, and the ratio to the fastest of {', '.join(EAGER_PEERS)}.")
-    for name in model or ["ViT-B-32", "RN50", "ViT-B-16"]:
+    for name in model or MODELS:
         loads = [load for load in LOADS if "MP" not in load or name == "ViT-B-32"]
         with tempfile.TemporaryDirectory() as folder:
             weights = with_random_weights(name, Path(folder)) if random_weights else name

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ import typer
 from PIL import Image
 
 from adapters.backbone import load_backbone
+from benchmarks.data import data_folder
 from benchmarks.traffic import print_table
 from service.cli.local.replay import Bench
 from service.settings import Settings
@@ -91,8 +91,11 @@ SHORTCUTS = {
 def main(
     shortcuts: Annotated[list[str] | None, typer.Argument(help=", ".join(SHORTCUTS))] = None,
 ) -> None:
+    """Needs the data sets in CLIPSHIFT_TEST_DATA."""
+    if not set(shortcuts or ()) <= SHORTCUTS.keys():
+        raise typer.BadParameter(f"choose among {', '.join(SHORTCUTS)}")
     for name in shortcuts or SHORTCUTS:
-        rows = SHORTCUTS[name](Path(os.environ["CLIPSHIFT_TEST_DATA"]))
+        rows = SHORTCUTS[name](data_folder())
         print_table([name, "Images", "Accuracy without", "Change", "Answers changed"], rows)
 
 

@@ -4,19 +4,18 @@ import base64
 import gc
 import itertools
 import json
-import os
 import random
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import httpx
 from PIL import Image
 
 from adapters.views import crop_and_flip
+from benchmarks.data import data_folder
 from tests.support.photos import CLASSES, encoded, photo
 
 _serials = itertools.count(time.time_ns())
@@ -43,9 +42,7 @@ def distinct(files: Sequence[bytes]) -> Iterator[bytes]:
 
 def class_names(count: int) -> list[str]:
     """ImageNet's, from the data folder. A repeated name gets a number."""
-    lines = (
-        (Path(os.environ["CLIPSHIFT_TEST_DATA"]) / "imagenet_classes.txt").read_text().splitlines()
-    )
+    lines = (data_folder() / "imagenet_classes.txt").read_text().splitlines()
     names: dict[str, None] = {}
     for index, name in zip(range(count), itertools.cycle(lines), strict=False):
         names[f"{name} {index}" if name in names else name] = None
