@@ -39,6 +39,8 @@ def test_a_resnets_embedding_is_open_clips_whatever_its_batch_mates(monkeypatch,
     with torch.no_grad():
         expected = plain_open_clip(open_clip.create_model("RN50-quickgelu", "openai").eval())
     assert least <= (together - expected).norm(dim=1).max() < most
+    if not bf16:
+        assert (together - expected).abs().max() < 1e-5
     assert torch.allclose(together[:1], resnet.image(PIXELS[:1]), atol=1e-4)
     assert (together @ resnet.text.embed(TEXTS).T).argmax(1).tolist() == [0, 1, 2, 3, 4]
 
