@@ -12,7 +12,7 @@ from unittest import mock
 import typer
 from PIL import Image
 
-from adapters.backbone import load_backbone
+from adapters.backbone import Backbone, load_backbone
 from benchmarks.data import data_folder
 from benchmarks.traffic import print_table
 from service.cli.local.replay import Bench
@@ -51,12 +51,15 @@ def enlarged(paths: list[Path], folder: Path) -> Iterator[Path]:
         yield copy
 
 
+def with_own_cache(backbone: Backbone) -> Bench:
+    """So that it never answers from the embeddings of the bench that it is compared with."""
+    return Bench(Settings(cache_dir=Path(tempfile.mkdtemp(dir=SCRATCH.name))), [backbone])
+
+
 @functools.cache
 def bench_for(model: str, has_bfloat16: bool) -> Bench:
-    """With a cache of embeddings to itself."""
     with mock.patch("adapters.backbone.cpu.has_bfloat16", return_value=has_bfloat16):
-        backbone = load_backbone(model, "cpu", Settings().cache_dir)
-    return Bench(Settings(cache_dir=Path(tempfile.mkdtemp(dir=SCRATCH.name))), [backbone])
+        return with_own_cache(load_backbone(model, "cpu", Settings().cache_dir))
 
 
 def cost_of_rounding(model: str, has_bfloat16: bool, data: Path) -> Iterator[list[object]]:
@@ -68,12 +71,10 @@ def cost_of_rounding(model: str, has_bfloat16: bool, data: Path) -> Iterator[lis
 
 def cost_of_reduced_decoding(model: str, data: Path) -> Iterator[list[object]]:
     backbone = load_backbone(model, "cpu", Settings().cache_dir)
+    first, second = with_own_cache(backbone), with_own_cache(backbone)
     for name in SETS:
         with tempfile.TemporaryDirectory() as folder:
             paths = list(enlarged(sorted((data / name).glob("test/*/*")), Path(folder)))
-            first, second = (
-                Bench(Settings(cache_dir=Path(folder, n)), [backbone]) for n in (".1", ".2")
-            )
             with mock.patch("service.api.geometry.DRAFT_MARGIN", 100):
                 in_full = answers(first, data / name, paths)
             yield compared(name, paths, in_full, answers(second, data / name, paths))
