@@ -17,6 +17,7 @@ FROM torch-${TORCH} AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY adapters adapters
+COPY clipshift clipshift
 COPY service service
 RUN pip install '.[transformers]'
 

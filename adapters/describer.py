@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import torch
 
-from adapters.errors import ModelError
-from adapters.vocabulary import fill
+from clipshift.adapters.errors import ModelError
+from clipshift.adapters.vocabulary import fill
 
 # Small models follow examples better than instructions, and need no chat template for them.
 EXAMPLES = """\

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapters.method import BACKGROUND, UNLABELLED
+from clipshift.adapters.core.method import BACKGROUND, UNLABELLED
 
 BLOCK = 256
 

@@ -9,11 +9,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.backbone import Backbone
-from adapters.method import UNLABELLED, Lesson, Options
-from adapters.selection import rank_within_class
-from adapters.views import Views, unchanged
-from adapters.vocabulary import Vocabulary, embed_names
+from clipshift.adapters.core.method import UNLABELLED, Lesson, Options
+from clipshift.adapters.encoders import Backbone
+from clipshift.adapters.selection import rank_within_class
+from clipshift.adapters.views import Views, unchanged
+from clipshift.adapters.vocabulary import Vocabulary, embed_names
 
 
 class TeacherOptions(Options):

@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageEnhance, ImageFilter
 from torch import Tensor
 
-from adapters.backbone import Backbone
+from clipshift.adapters.encoders import Backbone
 
 Augmentation = Callable[[Image.Image, random.Random], Image.Image]
 

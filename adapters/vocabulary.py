@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapters.backbone import Backbone
-from adapters.errors import InvalidTask
+from clipshift.adapters.encoders import Backbone
+from clipshift.adapters.errors import InvalidTask
 
 
 def no_other_model(name: str) -> Backbone:

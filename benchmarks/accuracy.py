@@ -17,10 +17,6 @@ import torch
 import torch.nn.functional as F
 from PIL import ImageFilter, ImageOps
 
-from adapters import memory
-from adapters.memory import trust
-from adapters.method import UNLABELLED
-from adapters.pausing import never_pause
 from benchmarks.accuracy_lab import (
     DataSet,
     bench_for,
@@ -30,7 +26,11 @@ from benchmarks.accuracy_lab import (
     report,
     still_camera,
 )
-from service.cli.evaluation import dataset
+from clipshift.adapters.core.method import UNLABELLED
+from clipshift.adapters.methods.auto import fitting, trust
+from clipshift.adapters.methods.auto.text import Text
+from clipshift.adapters.pausing import never_pause
+from clipshift.service.cli.evaluation import dataset
 from tests.support.servers import serving
 
 SETS = [DataSet(n) for n in ("eurosat", "flowers", "caltech", "trash", "textures", "apparel")]
@@ -166,7 +166,7 @@ def ablation() -> None:
         with ExitStack() as patches:
             patches.enter_context(head_only())
             for name, value in values.items():
-                patches.enter_context(mock.patch(f"adapters.memory.{name}", value))
+                patches.enter_context(mock.patch(f"clipshift.adapters.methods.auto.{name}", value))
             for order in ("shuffled", "absent", "tail"):
                 runs = [s.replay(s.encode(s.listed(order)), batch_size=128) for s in SETS]
                 report(f"without {part}, {order}", [run.gain for run in runs])
@@ -196,12 +196,12 @@ def speed() -> None:
         scoring = median(_seconds(version.classify, version.memory[:size]) for _ in range(30))
         print(f"batch of {size}: encoding {encoding * 1e3:.1f} ms, scoring {scoring * 1e3:.2f} ms")
 
-    text = memory.Text.read(version.task.vocabulary, never_pause)
+    text = Text.read(version.task.vocabulary, never_pause)
     for copies in (1, 10):
         images = version.memory.repeat(copies, 1)
         images = F.normalize(images + 0.01 * torch.randn_like(images))
         unlabelled = torch.full((len(images),), UNLABELLED, device=images.device)
-        print(f"fit on {len(images):,}: {_seconds(memory.fit, images, unlabelled, text):.2f} s")
+        print(f"fit on {len(images):,}: {_seconds(fitting.fit, images, unlabelled, text):.2f} s")
 
 
 def http() -> None:

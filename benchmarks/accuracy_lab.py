@@ -13,17 +13,17 @@ import numpy as np
 import torch
 from PIL import Image
 
-from adapters.backbone import load_backbone
 from benchmarks.data import data_folder
-from service import jobs
-from service.cli.evaluation import dataset
-from service.cli.evaluation.report import calibration_error
-from service.cli.files import read_classes
-from service.cli.local.replay import Bench
-from service.results import Answer
-from service.settings import Settings
-from service.spec import TaskSpec, parse
-from service.worker import tensors
+from clipshift.adapters.encoders import load_backbone
+from clipshift.service import jobs
+from clipshift.service.cli.evaluation import dataset
+from clipshift.service.cli.evaluation.report import calibration_error
+from clipshift.service.cli.files import read_classes
+from clipshift.service.cli.local.replay import Bench
+from clipshift.service.results import Answer
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec, parse
+from clipshift.service.worker import tensors
 
 Item = tuple[jobs.Image, str | None]  # with its true label; None for one that fits no class
 
@@ -132,7 +132,7 @@ class DataSet:
 @contextmanager
 def head_only() -> Iterator[None]:
     """No prompt steps, which are most of the cost."""
-    with mock.patch("adapters.methods.auto.steps_due", return_value=0):
+    with mock.patch("clipshift.adapters.methods.auto.method.steps_due", return_value=0):
         yield
 
 

@@ -10,15 +10,15 @@ import psutil
 import torch
 import typer
 
-from adapters.backbone import load_backbone
 from benchmarks.servers import clipshift
 from benchmarks.traffic import class_names, photos, print_table
-from service import jobs
-from service.cli.local.replay import Bench
-from service.settings import Settings
-from service.spec import TaskSpec
-from service.store import Shelf
-from service.worker.holdings import pack_entry
+from clipshift.adapters.encoders import load_backbone
+from clipshift.service import jobs
+from clipshift.service.cli.local.replay import Bench
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec
+from clipshift.service.store import Shelf
+from clipshift.service.worker.holdings import pack_entry
 from tests.support.photos import CLASSES
 from tests.support.servers import CLIPSHIFT, environment
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import typer
 
-from adapters.backbone import load_backbone
-from adapters.buffer import default_size
 from benchmarks.growth import filled_task
 from benchmarks.servers import clipshift
 from benchmarks.traffic import Result, class_names, distinct, drive, photos, print_table
-from service import jobs
-from service.cli.local.replay import Bench
-from service.settings import Settings
+from clipshift.adapters.core.buffer import default_size
+from clipshift.adapters.encoders import load_backbone
+from clipshift.service import jobs
+from clipshift.service.cli.local.replay import Bench
+from clipshift.service.settings import Settings
 from tests.support.servers import Client
 
 CLIENTS = 16

@@ -18,12 +18,12 @@ from unittest import mock
 import torch
 from PIL import Image
 
-from adapters.methods.cocoop import conditioned
-from adapters.metrics import harmonic_mean
-from adapters.plid.model import Part
 from benchmarks.papers_lab import Lab, accuracy, backbone, cpu_seconds, relabel, report
-from service.cli.evaluation.comparison import Encoded, score_pairs, teach
-from service.cli.evaluation.dataset import Sample
+from clipshift.adapters.methods.cocoop import conditioned
+from clipshift.adapters.methods.plid.model import Part
+from clipshift.adapters.metrics import harmonic_mean
+from clipshift.service.cli.evaluation.comparison import Encoded, score_pairs, teach
+from clipshift.service.cli.evaluation.dataset import Sample
 
 TEACHER_SUBSET = 1000  # test images per set; the teacher is slow on a CPU
 COCOOP_SUBSET = 800
@@ -56,7 +56,7 @@ def upl_seeds() -> None:
     test = lab.encode(lab.samples("test"))
     for recipe in ("offline", "paper"):
         task = lab.task("upl", recipe=recipe, prompts=8)
-        with mock.patch("adapters.methods.upl.SAMPLE_SHARE", 1):
+        with mock.patch("clipshift.adapters.methods.upl.SAMPLE_SHARE", 1):
             task.study(test.images)
         method, state = task.version.task.method, task.version.state
         images = task.engine.encoder(backbone("RN50"), [(task.id, image) for image in test.images])

@@ -10,16 +10,16 @@ from typing import Any
 
 from rich.progress import Progress
 
-from adapters.backbone import load_backbone
-from adapters.teachers import teacher_views
 from benchmarks.data import data_folder
-from service import jobs
-from service.cli.evaluation import dataset
-from service.cli.evaluation.comparison import Encoded, encode
-from service.cli.files import read_classes
-from service.cli.local.replay import Bench, Replay, widened
-from service.settings import Settings
-from service.spec import TaskSpec, parse
+from clipshift.adapters.encoders import load_backbone
+from clipshift.adapters.teachers import teacher_views
+from clipshift.service import jobs
+from clipshift.service.cli.evaluation import dataset
+from clipshift.service.cli.evaluation.comparison import Encoded, encode
+from clipshift.service.cli.files import read_classes
+from clipshift.service.cli.local.replay import Bench, Replay, widened
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec, parse
 
 backbone = cache(lambda name: load_backbone(name, Settings().device, Settings().cache_dir))
 

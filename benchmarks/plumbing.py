@@ -10,7 +10,7 @@ import psutil
 import typer
 
 from benchmarks.traffic import distinct, drive, photos, print_table
-from service.broker import Lane, RedisBroker
+from clipshift.service.broker import Lane, RedisBroker
 from tests.support.cluster import Cluster
 
 PIXELS = 224 * 224 * 3

@@ -12,10 +12,10 @@ import torch
 import typer
 from torch import Tensor
 
-from adapters.backbone import cpu
-from adapters.backbone.image_tower import FromPixels
-from adapters.backbone.loading import load_open_clip
 from benchmarks.traffic import print_table
+from clipshift.adapters.encoders import cpu
+from clipshift.adapters.encoders.image_tower import FromPixels
+from clipshift.adapters.encoders.loading import load_open_clip
 
 Tower = Callable[[Tensor], object]
 

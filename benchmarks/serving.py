@@ -19,10 +19,10 @@ import safetensors.torch
 import torch
 import typer
 
-from adapters.backbone import load_backbone
 from benchmarks.servers import Server, clipshift, peer
 from benchmarks.traffic import distinct, drive, photos, print_table
-from service.settings import Settings
+from clipshift.adapters.encoders import load_backbone
+from clipshift.service.settings import Settings
 
 # name: (images per request, clients, photo size)
 LOADS = {

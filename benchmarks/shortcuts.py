@@ -12,12 +12,12 @@ from unittest import mock
 import typer
 from PIL import Image
 
-from adapters.backbone import Backbone, load_backbone
 from benchmarks.data import data_folder
 from benchmarks.traffic import print_table
-from service.cli.local.replay import Bench
-from service.settings import Settings
-from service.spec import TaskSpec
+from clipshift.adapters.encoders import Backbone, load_backbone
+from clipshift.service.cli.local.replay import Bench
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec
 
 SETS = ["eurosat", "flowers", "caltech", "trash", "textures", "apparel"]
 ENLARGED_SIDE = 1400  # halved, it is just above the margin, which is the worst case
@@ -58,7 +58,7 @@ def with_own_cache(backbone: Backbone) -> Bench:
 
 @functools.cache
 def bench_for(model: str, has_bfloat16: bool) -> Bench:
-    with mock.patch("adapters.backbone.cpu.has_bfloat16", return_value=has_bfloat16):
+    with mock.patch("clipshift.adapters.encoders.cpu.has_bfloat16", return_value=has_bfloat16):
         return with_own_cache(load_backbone(model, "cpu", Settings().cache_dir))
 
 
@@ -75,7 +75,7 @@ def cost_of_reduced_decoding(model: str, data: Path) -> Iterator[list[object]]:
     for name in SETS:
         with tempfile.TemporaryDirectory() as folder:
             paths = list(enlarged(sorted((data / name).glob("test/*/*")), Path(folder)))
-            with mock.patch("service.api.geometry.DRAFT_MARGIN", 100):
+            with mock.patch("clipshift.service.images.geometry.DRAFT_MARGIN", 100):
                 in_full = answers(first, data / name, paths)
             yield compared(name, paths, in_full, answers(second, data / name, paths))
 

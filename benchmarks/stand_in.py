@@ -11,11 +11,11 @@ import open_clip
 import torch
 from torch import Tensor
 
-from adapters.backbone import Backbone
-from adapters.backbone.image_tower import ImageTower
-from adapters.backbone.text_tower import TextTower
-from service.cli.main import main
-from service.worker import engine
+from clipshift.adapters.encoders import Backbone
+from clipshift.adapters.encoders.image_tower import ImageTower
+from clipshift.adapters.encoders.text_tower import TextTower
+from clipshift.service.cli.main import main
+from clipshift.service.worker import engine
 
 WIDTH = 512  # as a real model's, so that the store and the queue carry as many bytes
 

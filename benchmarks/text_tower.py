@@ -10,9 +10,9 @@ import psutil
 import torch
 import typer
 
-from adapters.backbone import Backbone, load_backbone, slot, text_tower
 from benchmarks.traffic import class_names, print_table
-from service.settings import Settings
+from clipshift.adapters.encoders import Backbone, load_backbone, slot, text_tower
+from clipshift.service.settings import Settings
 
 CONTEXT = 16
 
@@ -50,7 +50,7 @@ def speed_ups(backbone: Backbone) -> Iterator[list[object]]:
             seconds(step(backbone, classes, pack=pack, exact=exact))
             for pack, exact in ((False, True), (True, True), (True, False))
         )
-        with mock.patch("adapters.backbone.cpu.has_onednn", return_value=False):
+        with mock.patch("clipshift.adapters.encoders.cpu.has_onednn", return_value=False):
             plain = seconds(step(backbone, classes, pack=False, exact=True))
         yield [
             classes,

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import httpx
 from PIL import Image
 
-from adapters.views import crop_and_flip
 from benchmarks.data import data_folder
+from clipshift.adapters.views import crop_and_flip
 from tests.support.photos import CLASSES, encoded, photo
 
 _serials = itertools.count(time.time_ns())

@@ -5,8 +5,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from service.errors import Code, ServiceError
-from service.results import Answer
+from clipshift.service.errors import Code, ServiceError
+from clipshift.service.results import Answer
 
 
 class Preprocessing(Struct, frozen=True):

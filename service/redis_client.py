@@ -4,7 +4,7 @@ from typing import Any
 
 import redis
 
-from service.errors import SetupError
+from clipshift.service.errors import SetupError
 
 SOCKET_TIMEOUT = 10  # far above the longest blocking read
 

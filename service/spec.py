@@ -18,8 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from service import limits
-from service.errors import ServiceError
+from clipshift.service import limits
+from clipshift.service.errors import ServiceError
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from adapters.backbone import load_backbone
-from service.settings import Settings
+from clipshift.adapters.encoders import load_backbone
+from clipshift.service.settings import Settings
 from tests.support.servers import RedisServer, serving
 
 MODEL = "ViT-B-32"

@@ -1,13 +1,13 @@
 """The methods that a task can name."""
 
-from adapters.method import Method
-from adapters.methods.auto import Auto
-from adapters.methods.cocoop import CoCoOp
-from adapters.methods.coop import CoOp
-from adapters.methods.plid import PLID
-from adapters.methods.swapprompt import SwapPrompt
-from adapters.methods.upl import UPL
-from adapters.methods.zero_shot import ZeroShot
+from clipshift.adapters.core.method import Method
+from clipshift.adapters.methods.auto.method import Auto
+from clipshift.adapters.methods.cocoop import CoCoOp
+from clipshift.adapters.methods.coop import CoOp
+from clipshift.adapters.methods.plid.method import PLID
+from clipshift.adapters.methods.swapprompt import SwapPrompt
+from clipshift.adapters.methods.upl import UPL
+from clipshift.adapters.methods.zero_shot import ZeroShot
 
 METHODS: dict[str, type[Method]] = {
     "auto": Auto,

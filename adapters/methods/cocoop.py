@@ -11,16 +11,16 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters import method
-from adapters.errors import InvalidTask
-from adapters.layout import FreeContext
-from adapters.method import Classifier, Lesson, Scores, State
-from adapters.methods.coop import FewShot, FewShotOptions
-from adapters.methods.prompted import cross_entropies
-from adapters.prompt import Tensors, untrained
-from adapters.recipe import Paper, Step, noise
-from adapters.views import random_crop
-from adapters.vocabulary import Vocabulary
+from clipshift.adapters.core import method
+from clipshift.adapters.core.method import Classifier, Lesson, Scores, State
+from clipshift.adapters.errors import InvalidTask
+from clipshift.adapters.methods.coop import FewShot, FewShotOptions
+from clipshift.adapters.methods.prompted import cross_entropies
+from clipshift.adapters.prompts.context import Tensors, untrained
+from clipshift.adapters.prompts.layout import FreeContext
+from clipshift.adapters.prompts.recipe import Paper, Step, noise
+from clipshift.adapters.views import random_crop
+from clipshift.adapters.vocabulary import Vocabulary
 
 MAX_CLASSES = 128  # every answer runs the text tower on all of them
 BOTTLENECK = 16  # the meta-net's hidden layer is this many times narrower than an embedding

@@ -9,16 +9,16 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters import method
-from adapters.backbone import Prompts
-from adapters.layout import FreeContext, Position, nearest_words
-from adapters.method import Lesson, State
-from adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
-from adapters.prompt import Tensors
-from adapters.recipe import Paper, Step, annealed
-from adapters.selection import examples
-from adapters.views import random_crop
-from adapters.vocabulary import Vocabulary
+from clipshift.adapters.core import method
+from clipshift.adapters.core.method import Lesson, State
+from clipshift.adapters.encoders import Prompts
+from clipshift.adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
+from clipshift.adapters.prompts.context import Tensors
+from clipshift.adapters.prompts.layout import FreeContext, Position, nearest_words
+from clipshift.adapters.prompts.recipe import Paper, Step, annealed
+from clipshift.adapters.selection import examples
+from clipshift.adapters.views import random_crop
+from clipshift.adapters.vocabulary import Vocabulary
 
 MIN_SHARE = 0.1  # of `steps`, that even one new label sets off
 

@@ -12,14 +12,22 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from adapters import method
-from adapters.method import Lesson, State
-from adapters.methods.zero_shot import ZeroShot
-from adapters.pausing import Pause, never_pause
-from adapters.prompt import SharedContext, Tensors, adam, descend, last, sgd, untrained
-from adapters.recipe import Paper, Step
-from adapters.views import Views, or_plain
-from adapters.vocabulary import Vocabulary
+from clipshift.adapters.core import method
+from clipshift.adapters.core.method import Lesson, State
+from clipshift.adapters.methods.zero_shot import ZeroShot
+from clipshift.adapters.pausing import Pause, never_pause
+from clipshift.adapters.prompts.context import (
+    SharedContext,
+    Tensors,
+    adam,
+    descend,
+    last,
+    sgd,
+    untrained,
+)
+from clipshift.adapters.prompts.recipe import Paper, Step
+from clipshift.adapters.views import Views, or_plain
+from clipshift.adapters.vocabulary import Vocabulary
 
 
 class RecipeOptions(method.Options):

@@ -9,14 +9,14 @@ from typing import ClassVar
 from pydantic import Field
 from torch import Tensor
 
-from adapters import method
-from adapters.method import Lesson
-from adapters.methods.prompted import cross_entropies
-from adapters.methods.upl import UPL, UPLOptions
-from adapters.prompt import Tensors
-from adapters.recipe import Paper, Step
-from adapters.views import Views, gentle, or_plain, simclr
-from adapters.vocabulary import Vocabulary
+from clipshift.adapters.core import method
+from clipshift.adapters.core.method import Lesson
+from clipshift.adapters.methods.prompted import cross_entropies
+from clipshift.adapters.methods.upl import UPL, UPLOptions
+from clipshift.adapters.prompts.context import Tensors
+from clipshift.adapters.prompts.recipe import Paper, Step
+from clipshift.adapters.views import Views, gentle, or_plain, simclr
+from clipshift.adapters.vocabulary import Vocabulary
 
 PAPER_TARGET_DECAY = 0.99  # its many small steps need a longer memory
 

@@ -14,17 +14,17 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters import method
-from adapters.layout import FreeContext
-from adapters.method import UNLABELLED, Lesson
-from adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
-from adapters.pausing import Pause, Pausing, never_pause
-from adapters.prompt import PromptOptions, SharedContext, Tensors, steps_due
-from adapters.recipe import Paper, Step, annealed_rates, noise
-from adapters.selection import lookalikes, top_k_per_class
-from adapters.teachers import TeacherOptions, Teachers
-from adapters.views import random_crop
-from adapters.vocabulary import Vocabulary
+from clipshift.adapters.core import method
+from clipshift.adapters.core.method import UNLABELLED, Lesson
+from clipshift.adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
+from clipshift.adapters.pausing import Pause, Pausing, never_pause
+from clipshift.adapters.prompts.context import PromptOptions, SharedContext, Tensors, steps_due
+from clipshift.adapters.prompts.layout import FreeContext
+from clipshift.adapters.prompts.recipe import Paper, Step, annealed_rates, noise
+from clipshift.adapters.selection import lookalikes, top_k_per_class
+from clipshift.adapters.teachers import TeacherOptions, Teachers
+from clipshift.adapters.views import random_crop
+from clipshift.adapters.vocabulary import Vocabulary
 
 SAMPLE_SHARE = 0.75  # of the selection that each member of an ensemble trains on
 START_SPREAD = 0.5  # how far online members start from the template, as a share of a random start

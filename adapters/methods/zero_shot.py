@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from adapters import method
-from adapters.method import Classifier, Lesson, Scores, State
-from adapters.views import Views
-from adapters.vocabulary import Vocabulary
+from clipshift.adapters.core import method
+from clipshift.adapters.core.method import Classifier, Lesson, Scores, State
+from clipshift.adapters.views import Views
+from clipshift.adapters.vocabulary import Vocabulary
 
 
 class ZeroShot:

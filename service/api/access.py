@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 from starlette.datastructures import Headers
 
-from service.errors import ServiceError, SetupError
-from service.settings import Settings, is_loopback
+from clipshift.service.errors import ServiceError, SetupError
+from clipshift.service.settings import Settings, is_loopback
 
 _OPEN = re.compile(r"/|/healthz|/readyz|/docs|/openapi\.json|/static/.*")
 _CLASSIFYING = re.compile(r"/classify|/hf|/tasks/[^/]+/hf")

@@ -6,15 +6,15 @@ from fastapi import FastAPI
 from prometheus_client import ProcessCollector
 from prometheus_client.registry import Collector
 
-from service.api import metrics, openapi
-from service.api.backend import Backend
-from service.api.failures import handle_failures
-from service.api.gate import Gate
-from service.api.pages import add_pages
-from service.api.routes import classify, huggingface, labels, probes, snapshots, tasks
-from service.broker import Broker
-from service.settings import Settings
-from service.store import Records
+from clipshift.service.api import metrics, openapi
+from clipshift.service.api.backend import Backend
+from clipshift.service.api.failures import handle_failures
+from clipshift.service.api.gate import Gate
+from clipshift.service.api.pages import add_pages
+from clipshift.service.api.routes import classify, huggingface, labels, probes, snapshots, tasks
+from clipshift.service.broker import Broker
+from clipshift.service.settings import Settings
+from clipshift.service.store import Records
 
 
 def create_probe_app(

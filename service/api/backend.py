@@ -13,11 +13,11 @@ from msgspec import msgpack
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from service import jobs
-from service.broker import Broker, Lane
-from service.errors import ServiceError
-from service.settings import Settings
-from service.store import Head, Records
+from clipshift.service import jobs
+from clipshift.service.broker import Broker, Lane
+from clipshift.service.errors import ServiceError
+from clipshift.service.settings import Settings
+from clipshift.service.store import Head, Records
 
 CHECK_INTERVAL = 0.5  # seconds between looks at whether a caller and the workers are still there
 NO_WORKER = "No worker is running. It may still be loading its model."

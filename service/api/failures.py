@@ -5,10 +5,10 @@ from fastapi.exceptions import RequestValidationError
 from msgspec import json
 from starlette.exceptions import HTTPException
 
-from service.api import metrics
-from service.api.schema import Problem
-from service.errors import RETRYABLE, ServiceError, code_for
-from service.spec import describe_invalid
+from clipshift.service.api import metrics
+from clipshift.service.api.schema import Problem
+from clipshift.service.errors import RETRYABLE, ServiceError, code_for
+from clipshift.service.spec import describe_invalid
 
 
 def problem(error: ServiceError) -> Problem:

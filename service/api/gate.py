@@ -11,12 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service import limits
-from service.api import metrics
-from service.api.access import check_access
-from service.api.failures import error_response
-from service.errors import ServiceError, code_for
-from service.settings import Settings
+from clipshift.service import limits
+from clipshift.service.api import metrics
+from clipshift.service.api.access import check_access
+from clipshift.service.api.failures import error_response
+from clipshift.service.errors import ServiceError, code_for
+from clipshift.service.settings import Settings
 
 logger = logging.getLogger("clipshift.access")
 

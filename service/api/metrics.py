@@ -8,10 +8,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from service.broker import Broker, Lane
-from service.errors import ServiceError
-from service.results import Status
-from service.store import Head, Part, Records
+from clipshift.service.broker import Broker, Lane
+from clipshift.service.errors import ServiceError
+from clipshift.service.results import Status
+from clipshift.service.store import Head, Part, Records
 
 REGISTRY = CollectorRegistry()
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)

@@ -7,7 +7,13 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from service.api.schema import ClassifyRequest, ExamplesRequest, Failure, HfRequest, HfTaskRequest
+from clipshift.service.api.schema import (
+    ClassifyRequest,
+    ExamplesRequest,
+    Failure,
+    HfRequest,
+    HfTaskRequest,
+)
 
 _DESCRIPTION = """\
 Zero-shot image classification that gets more accurate on your own unlabelled stream.

@@ -26,7 +26,7 @@ class _ConsoleFiles(StaticFiles):
 
 def add_pages(app: FastAPI) -> None:
     """All of their links are relative, so they also work under a proxy's path prefix."""
-    files = _ConsoleFiles(packages=[("service.api", "static")])
+    files = _ConsoleFiles(packages=[("clipshift.service.api", "static")])
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount("/static", files)
 

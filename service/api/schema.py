@@ -5,10 +5,10 @@ from typing import Any, Literal, NotRequired
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, with_config
 from typing_extensions import TypedDict
 
-from service import limits
-from service.errors import Code
-from service.results import Answer, SnapshotInfo, Status
-from service.spec import Classes, ClassSpec, Identifier, Name, Strict, TaskSpec, Template
+from clipshift.service import limits
+from clipshift.service.errors import Code
+from clipshift.service.results import Answer, SnapshotInfo, Status
+from clipshift.service.spec import Classes, ClassSpec, Identifier, Name, Strict, TaskSpec, Template
 
 _IMAGE = "data:image/jpeg;base64,/9j/4AAQ..."
 _IMAGE_ID = "9f2c41d07be5a3c8e1f06b92d4a7c350"

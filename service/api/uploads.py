@@ -14,12 +14,13 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from service import jobs, limits
-from service.api import images, metrics
-from service.api.failures import problem
-from service.api.schema import ImageFailure
-from service.errors import ServiceError
-from service.spec import Model, parse
+from clipshift.service import jobs, limits
+from clipshift.service.api import metrics
+from clipshift.service.api.failures import problem
+from clipshift.service.api.schema import ImageFailure
+from clipshift.service.errors import ServiceError
+from clipshift.service.images import decoding
+from clipshift.service.spec import Model, parse
 
 SMALL_BODY = 128_000  # bytes of JSON that parse sooner than a thread could take them
 
@@ -35,7 +36,7 @@ class Upload:
     def decode(self, recipe: jobs.Preprocessing) -> jobs.Image | ServiceError:
         try:
             data = _from_base64(self.content) if isinstance(self.content, str) else self.content
-            return images.decode(data, recipe)
+            return decoding.decode(data, recipe)
         except ServiceError as error:
             return error
 

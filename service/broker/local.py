@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from typing import cast
 
-from service.broker.base import Delivery, Lane
+from clipshift.service.broker.base import Delivery, Lane
 
 
 class LocalBroker:

@@ -10,9 +10,9 @@ from typing import Any, cast
 
 from redis import RedisError, ResponseError
 
-from service.broker.base import Delivery, Lane
-from service.errors import ServiceError, unavailable_on
-from service.redis_client import connect
+from clipshift.service.broker.base import Delivery, Lane
+from clipshift.service.errors import ServiceError, unavailable_on
+from clipshift.service.redis_client import connect
 
 GROUP = "workers"
 WORKERS = "clipshift:workers"

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from service.errors import SetupError
-from service.settings import DEFAULT_MODEL, Settings
-from service.spec import describe_invalid
+from clipshift.service.errors import SetupError
+from clipshift.service.settings import DEFAULT_MODEL, Settings
+from clipshift.service.spec import describe_invalid
 
 # Markup is off, since file and class names may hold brackets.
 stdout = Console(markup=False, highlight=False, emoji=False)

@@ -13,10 +13,10 @@ from typing import Any
 
 import webencodings
 
-from service import limits
-from service.cli.common import InputError, parse_options, stderr
-from service.errors import ServiceError
-from service.spec import TaskSpec, parse
+from clipshift.service import limits
+from clipshift.service.cli.common import InputError, parse_options, stderr
+from clipshift.service.errors import ServiceError
+from clipshift.service.spec import TaskSpec, parse
 
 DELIMITERS = ",;\t|"
 NAME_COLUMNS = (

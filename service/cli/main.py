@@ -8,10 +8,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from adapters.errors import InvalidTask, ModelError
-from service.cli.commands import classify, describe, download, evaluate, manage, server
-from service.cli.common import InputError, stderr, stdout
-from service.errors import RETRYABLE, ServiceError, SetupError
+from clipshift.adapters.errors import InvalidTask, ModelError
+from clipshift.service.cli.commands import classify, describe, download, evaluate, manage, server
+from clipshift.service.cli.common import InputError, stderr, stdout
+from clipshift.service.errors import RETRYABLE, ServiceError, SetupError
 
 FAILED, BAD_INPUT, UNAVAILABLE, REFUSED = 1, 2, 3, 4
 _BY_STATUS = {500: FAILED, 401: REFUSED, 403: REFUSED} | dict.fromkeys(RETRYABLE, UNAVAILABLE)

@@ -13,15 +13,15 @@ import uvicorn
 from fastapi import FastAPI
 from pythonjsonlogger.json import JsonFormatter
 
-from service.api.access import require_key_beyond_loopback
-from service.api.app import create_app, create_probe_app
-from service.broker import Broker, LocalBroker, RedisBroker
-from service.errors import SetupError
-from service.settings import Settings
-from service.store import Records, RedisStore, SqliteStore
+from clipshift.service.api.access import require_key_beyond_loopback
+from clipshift.service.api.app import create_app, create_probe_app
+from clipshift.service.broker import Broker, LocalBroker, RedisBroker
+from clipshift.service.errors import SetupError
+from clipshift.service.settings import Settings
+from clipshift.service.store import Records, RedisStore, SqliteStore
 
 if TYPE_CHECKING:
-    from service.worker.loop import Worker
+    from clipshift.service.worker.loop import Worker
 
 logger = logging.getLogger("clipshift")
 
@@ -89,8 +89,8 @@ def _bind(host: str, port: int) -> socket.socket:
 @contextmanager
 def _worker(settings: Settings, records: Records, broker: Broker) -> Iterator["Worker"]:
     logger.info("loading %s", ", ".join(settings.model))
-    from service.worker.engine import Engine, load_models
-    from service.worker.loop import Worker
+    from clipshift.service.worker.engine import Engine, load_models
+    from clipshift.service.worker.loop import Worker
 
     worker = Worker(Engine(settings, load_models(settings), records, broker))
     worker.start()
@@ -113,5 +113,4 @@ def _log_as_json(level: str) -> None:
     handler.setFormatter(JsonFormatter([*names, "message"], rename_fields=names, timestamp=True))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
-    for name in ("clipshift", "service", "adapters"):
-        logging.getLogger(name).setLevel(level.upper())
+    logging.getLogger("clipshift").setLevel(level.upper())

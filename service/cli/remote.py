@@ -8,8 +8,8 @@ from urllib.parse import quote
 import httpx
 import tenacity
 
-from service.cli.common import InputError, load_settings, option, stderr
-from service.errors import ServiceError, code_for
+from clipshift.service.cli.common import InputError, load_settings, option, stderr
+from clipshift.service.errors import ServiceError, code_for
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 PATIENCE = 120  # seconds for which one request is repeated while the server is busy

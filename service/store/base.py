@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Protocol
 
-from service.errors import SetupError
+from clipshift.service.errors import SetupError
 
 FORMAT = 1
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field, json
 
-from service import limits
-from service.errors import ServiceError
-from service.jobs import Label
-from service.results import SnapshotInfo
-from service.store.base import Shelf, Store, Writes
+from clipshift.service import limits
+from clipshift.service.errors import ServiceError
+from clipshift.service.jobs import Label
+from clipshift.service.results import SnapshotInfo
+from clipshift.service.store.base import Shelf, Store, Writes
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Head(Struct, kw_only=True):
     frozen: bool = False
     images_seen: int = 0
     waiting: int = 0  # images in the inbox
-    clock: int = 0  # see adapters.method.Lesson
+    clock: int = 0  # see adapters.core.method.Lesson
     revision: int = 0  # rises whenever the learner has something new to look at
     settled: int = 0  # the last revision that it has dealt with
     learner: str | None = None  # a lease, which lasts as long as that worker is alive

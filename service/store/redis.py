@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from redis import RedisError
 
-from service.errors import unavailable_on
-from service.redis_client import connect
-from service.store.base import FORMAT, Shelf, Writes, check_format
+from clipshift.service.errors import unavailable_on
+from clipshift.service.redis_client import connect
+from clipshift.service.store.base import FORMAT, Shelf, Writes, check_format
 
 FORMAT_KEY = "clipshift:format"
 HEADS = "clipshift:tasks"

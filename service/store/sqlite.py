@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from service.errors import SetupError, unavailable_on
-from service.store.base import FORMAT, Shelf, Writes, check_format
+from clipshift.service.errors import SetupError, unavailable_on
+from clipshift.service.store.base import FORMAT, Shelf, Writes, check_format
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from adapters.method import Scores
-from service.jobs import Image
-from service.results import Answer, Candidate, Explanation, Neighbour
-from service.worker import tensors
-from service.worker.task import Version
-from service.worker.views import encode_views
+from clipshift.adapters.core.method import Scores
+from clipshift.service.jobs import Image
+from clipshift.service.results import Answer, Candidate, Explanation, Neighbour
+from clipshift.service.worker import tensors
+from clipshift.service.worker.task import Version
+from clipshift.service.worker.views import encode_views
 
 NEIGHBOURS_SHOWN = 5
 

@@ -7,14 +7,14 @@ from typing import Any
 from cachetools import LRUCache
 from msgspec import json
 
-from adapters.method import State
-from service.errors import ServiceError
-from service.results import Status
-from service.spec import TaskSpec
-from service.store import Head, Part, Records, Shelf, Writes
-from service.worker import tensors
-from service.worker.holdings import embeddings_of
-from service.worker.task import Models, Task, Version
+from clipshift.adapters.core.method import State
+from clipshift.service.errors import ServiceError
+from clipshift.service.results import Status
+from clipshift.service.spec import TaskSpec
+from clipshift.service.store import Head, Part, Records, Shelf, Writes
+from clipshift.service.worker import tensors
+from clipshift.service.worker.holdings import embeddings_of
+from clipshift.service.worker.task import Models, Task, Version
 
 
 class TaskCache:

@@ -11,14 +11,14 @@ from msgspec import json
 from msgspec.structs import replace
 from torch import Tensor
 
-from adapters.backbone import Backbone
-from service.jobs import Classified, Classify, Image
-from service.spec import TaskSpec, parse
-from service.worker import inbox, metrics, snapshots, tensors
-from service.worker.answers import answer, with_views
-from service.worker.catalog import Catalog
-from service.worker.encoder import Encoder
-from service.worker.task import Task, Version
+from clipshift.adapters.encoders import Backbone
+from clipshift.service.jobs import Classified, Classify, Image
+from clipshift.service.spec import TaskSpec, parse
+from clipshift.service.worker import inbox, metrics, snapshots, tensors
+from clipshift.service.worker.answers import answer, with_views
+from clipshift.service.worker.catalog import Catalog
+from clipshift.service.worker.encoder import Encoder
+from clipshift.service.worker.task import Task, Version
 
 T = TypeVar("T")
 Outcome = Classified | Exception

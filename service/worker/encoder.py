@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from adapters.backbone import Backbone
-from service.errors import ServiceError
-from service.jobs import Image
-from service.limits import MB
-from service.worker import metrics, tensors
-from service.worker.catalog import TaskCache
+from clipshift.adapters.encoders import Backbone
+from clipshift.service.errors import ServiceError
+from clipshift.service.jobs import Image
+from clipshift.service.limits import MB
+from clipshift.service.worker import metrics, tensors
+from clipshift.service.worker.catalog import TaskCache
 
 RECENT_BYTES = 16 * MB  # some thousands of embeddings, for images that are sent again
 

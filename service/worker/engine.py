@@ -5,20 +5,20 @@ import uuid
 from collections.abc import Sequence
 from typing import assert_never
 
-from adapters.backbone import Backbone, load_backbone
-from service import jobs
-from service.broker import Broker
-from service.errors import ServiceError
-from service.limits import MB
-from service.settings import Settings
-from service.store import Records
-from service.worker import labels, lifecycle, snapshots, views
-from service.worker.catalog import Catalog
-from service.worker.classifier import Classifier
-from service.worker.device import Device
-from service.worker.encoder import Encoder
-from service.worker.learner import Learner
-from service.worker.task import Models
+from clipshift.adapters.encoders import Backbone, load_backbone
+from clipshift.service import jobs
+from clipshift.service.broker import Broker
+from clipshift.service.errors import ServiceError
+from clipshift.service.limits import MB
+from clipshift.service.settings import Settings
+from clipshift.service.store import Records
+from clipshift.service.worker import labels, lifecycle, snapshots, views
+from clipshift.service.worker.catalog import Catalog
+from clipshift.service.worker.classifier import Classifier
+from clipshift.service.worker.device import Device
+from clipshift.service.worker.encoder import Encoder
+from clipshift.service.worker.learner import Learner
+from clipshift.service.worker.task import Models
 
 
 def load_models(settings: Settings) -> list[Backbone]:

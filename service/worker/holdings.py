@@ -7,11 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from adapters.method import BACKGROUND, UNLABELLED, State
-from service.jobs import Label
-from service.store import Records, Shelf, Writes
-from service.worker import tensors
-from service.worker.task import Task, Version
+from clipshift.adapters.core.method import BACKGROUND, UNLABELLED, State
+from clipshift.service.jobs import Label
+from clipshift.service.store import Records, Shelf, Writes
+from clipshift.service.worker import tensors
+from clipshift.service.worker.task import Task, Version
 
 STAMP_BYTES = 8
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from service import limits
-from service.store import Head, Records, Shelf, Writes
-from service.worker.holdings import pack_entry
-from service.worker.task import Task
+from clipshift.service import limits
+from clipshift.service.store import Head, Records, Shelf, Writes
+from clipshift.service.worker.holdings import pack_entry
+from clipshift.service.worker.task import Task
 
 
 def take_in(

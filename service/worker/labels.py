@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping
 
 from msgspec import json
 
-from adapters.method import State
-from service import limits
-from service.errors import ServiceError
-from service.jobs import AddExamples, ForgetImage, GiveFeedback, Label
-from service.store import Head, Shelf, Writes
-from service.worker import snapshots
-from service.worker.catalog import Catalog
-from service.worker.encoder import Encoder
-from service.worker.holdings import Holdings, pack_entry, restamp
-from service.worker.lifecycle import LESSON, start_epoch
-from service.worker.task import Task, Version
+from clipshift.adapters.core.method import State
+from clipshift.service import limits
+from clipshift.service.errors import ServiceError
+from clipshift.service.jobs import AddExamples, ForgetImage, GiveFeedback, Label
+from clipshift.service.store import Head, Shelf, Writes
+from clipshift.service.worker import snapshots
+from clipshift.service.worker.catalog import Catalog
+from clipshift.service.worker.encoder import Encoder
+from clipshift.service.worker.holdings import Holdings, pack_entry, restamp
+from clipshift.service.worker.lifecycle import LESSON, start_epoch
+from clipshift.service.worker.task import Task, Version
 
 
 def add_examples(catalog: Catalog, encode: Encoder, job: AddExamples) -> None:

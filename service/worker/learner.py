@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from adapters import buffer
-from adapters.method import Lesson
-from adapters.pausing import Pause, Pausing
-from adapters.views import Views
-from service.errors import ServiceError
-from service.results import Status, Withheld
-from service.store import Head, Part, Shelf, Writes
-from service.worker import metrics, tensors
-from service.worker.catalog import Catalog, write_status, write_version
-from service.worker.device import Interrupted
-from service.worker.holdings import (
+from clipshift.adapters.core import buffer
+from clipshift.adapters.core.method import Lesson
+from clipshift.adapters.pausing import Pause, Pausing
+from clipshift.adapters.views import Views
+from clipshift.service.errors import ServiceError
+from clipshift.service.results import Status, Withheld
+from clipshift.service.store import Head, Part, Shelf, Writes
+from clipshift.service.worker import metrics, tensors
+from clipshift.service.worker.catalog import Catalog, write_status, write_version
+from clipshift.service.worker.device import Interrupted
+from clipshift.service.worker.holdings import (
     Holdings,
     discard,
     embeddings_of,
@@ -27,9 +27,9 @@ from service.worker.holdings import (
     stamp_of,
     view_key,
 )
-from service.worker.review import likeliest_classes, review
-from service.worker.task import Version
-from service.worker.views import ViewSource
+from clipshift.service.worker.review import likeliest_classes, review
+from clipshift.service.worker.task import Version
+from clipshift.service.worker.views import ViewSource
 
 logger = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from collections.abc import Callable
 
 from msgspec import json
 
-from adapters.method import State
-from service.errors import ServiceError
-from service.jobs import ChangeTask, CreateTask, ResetTask
-from service.spec import TaskSpec, parse
-from service.store import Head, Part, Shelf, Writes
-from service.store.records import new_epoch
-from service.worker import inbox
-from service.worker.catalog import Catalog, write_status, write_task, write_version
-from service.worker.holdings import Holdings, discard
-from service.worker.review import review
-from service.worker.task import Task, Version
+from clipshift.adapters.core.method import State
+from clipshift.service.errors import ServiceError
+from clipshift.service.jobs import ChangeTask, CreateTask, ResetTask
+from clipshift.service.spec import TaskSpec, parse
+from clipshift.service.store import Head, Part, Shelf, Writes
+from clipshift.service.store.records import new_epoch
+from clipshift.service.worker import inbox
+from clipshift.service.worker.catalog import Catalog, write_status, write_task, write_version
+from clipshift.service.worker.holdings import Holdings, discard
+from clipshift.service.worker.review import review
+from clipshift.service.worker.task import Task, Version
 
 LESSON = 32  # images' worth of learning that any change of labels sets off
 

@@ -10,16 +10,16 @@ from typing import Any, NoReturn
 
 from msgspec import msgpack
 
-from adapters.errors import InvalidTask
-from service import jobs
-from service.broker import Delivery, Lane
-from service.errors import ServiceError
-from service.worker import metrics
-from service.worker.classifier import NO_TASK
-from service.worker.device import yield_to_other_threads
-from service.worker.encoder import DeviceBroken
-from service.worker.engine import Engine
-from service.worker.task import describe_model
+from clipshift.adapters.errors import InvalidTask
+from clipshift.service import jobs
+from clipshift.service.broker import Delivery, Lane
+from clipshift.service.errors import ServiceError
+from clipshift.service.worker import metrics
+from clipshift.service.worker.classifier import NO_TASK
+from clipshift.service.worker.device import yield_to_other_threads
+from clipshift.service.worker.encoder import DeviceBroken
+from clipshift.service.worker.engine import Engine
+from clipshift.service.worker.task import describe_model
 
 logger = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from adapters import guard
-from adapters.method import BACKGROUND
-from service.results import Buffer, Holdout, Status, Withheld
-from service.worker.holdings import Holdings
-from service.worker.task import Version
+from clipshift.adapters.core import guard
+from clipshift.adapters.core.method import BACKGROUND
+from clipshift.service.results import Buffer, Holdout, Status, Withheld
+from clipshift.service.worker.holdings import Holdings
+from clipshift.service.worker.task import Version
 
 RECENT = 256  # images on which agreement and collapse are judged
 BLOCK = 1024

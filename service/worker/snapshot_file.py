@@ -11,16 +11,16 @@ from msgspec import Meta, Struct
 from safetensors import SafetensorError
 from torch import Tensor
 
-from adapters import guard
-from adapters.backbone import Backbone
-from adapters.method import State
-from service.errors import ServiceError
-from service.jobs import Label
-from service.spec import TaskSpec
-from service.worker import tensors
-from service.worker.catalog import check_state_version
-from service.worker.holdings import Holdings, pack_entry, stamp_of, view_key
-from service.worker.task import Task, Version
+from clipshift.adapters.core import guard
+from clipshift.adapters.core.method import State
+from clipshift.adapters.encoders import Backbone
+from clipshift.service.errors import ServiceError
+from clipshift.service.jobs import Label
+from clipshift.service.spec import TaskSpec
+from clipshift.service.worker import tensors
+from clipshift.service.worker.catalog import check_state_version
+from clipshift.service.worker.holdings import Holdings, pack_entry, stamp_of, view_key
+from clipshift.service.worker.task import Task, Version
 
 FORMAT = 1
 

@@ -4,18 +4,18 @@ from datetime import UTC, datetime
 
 from msgspec import json
 
-from adapters.method import State
-from service import limits
-from service.errors import ServiceError
-from service.jobs import ImportSnapshot, RestoreSnapshot, TakeSnapshot
-from service.results import SnapshotInfo
-from service.store import Head, Records, Shelf, Writes
-from service.worker import inbox, snapshot_file, tensors
-from service.worker.catalog import Catalog
-from service.worker.holdings import Holdings, in_order
-from service.worker.lifecycle import start_epoch
-from service.worker.snapshot_file import Snapshot
-from service.worker.task import Version
+from clipshift.adapters.core.method import State
+from clipshift.service import limits
+from clipshift.service.errors import ServiceError
+from clipshift.service.jobs import ImportSnapshot, RestoreSnapshot, TakeSnapshot
+from clipshift.service.results import SnapshotInfo
+from clipshift.service.store import Head, Records, Shelf, Writes
+from clipshift.service.worker import inbox, snapshot_file, tensors
+from clipshift.service.worker.catalog import Catalog
+from clipshift.service.worker.holdings import Holdings, in_order
+from clipshift.service.worker.lifecycle import start_epoch
+from clipshift.service.worker.snapshot_file import Snapshot
+from clipshift.service.worker.task import Version
 
 
 def take(catalog: Catalog, job: TakeSnapshot) -> SnapshotInfo:

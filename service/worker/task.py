@@ -6,15 +6,15 @@ from typing import cast
 
 from torch import Tensor
 
-from adapters import buffer
-from adapters.backbone import Backbone
-from adapters.errors import InvalidTask
-from adapters.method import Classifier, Method, State
-from adapters.methods import DEFAULT_METHOD, METHODS
-from adapters.vocabulary import Vocabulary, check_readable, embed_names, no_other_model
-from service.errors import ServiceError
-from service.jobs import ModelInfo, Preprocessing
-from service.spec import TaskSpec, parse
+from clipshift.adapters.core import buffer
+from clipshift.adapters.core.method import Classifier, Method, State
+from clipshift.adapters.encoders import Backbone
+from clipshift.adapters.errors import InvalidTask
+from clipshift.adapters.methods import DEFAULT_METHOD, METHODS
+from clipshift.adapters.vocabulary import Vocabulary, check_readable, embed_names, no_other_model
+from clipshift.service.errors import ServiceError
+from clipshift.service.jobs import ModelInfo, Preprocessing
+from clipshift.service.spec import TaskSpec, parse
 
 
 class Models:

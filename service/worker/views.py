@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from adapters.views import Views
-from service.broker import Broker
-from service.jobs import pixel_key
-from service.worker import metrics, tensors
+from clipshift.adapters.views import Views
+from clipshift.service.broker import Broker
+from clipshift.service.jobs import pixel_key
+from clipshift.service.worker import metrics, tensors
 
 # (task id, the pixels' height and width, views, image ids) -> (image id, fp16 [count, d]) for each
 # image that is still around. It is lazy, so that its caller can pause between images.

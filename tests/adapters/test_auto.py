@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load, save
 
-from adapters.method import UNLABELLED, Lesson, State
-from adapters.methods.auto import Auto, AutoOptions
-from adapters.vocabulary import Vocabulary, embed_names
+from clipshift.adapters.core.method import UNLABELLED, Lesson, State
+from clipshift.adapters.methods.auto.method import Auto, AutoOptions
+from clipshift.adapters.vocabulary import Vocabulary, embed_names
 
 NAMES = ["cat", "rocket", "coffee"]
 

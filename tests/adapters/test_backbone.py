@@ -8,9 +8,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from adapters.backbone import convolutions, cpu, load_backbone, slot
-from adapters.errors import ModelError
-from service.settings import Settings
+from clipshift.adapters.encoders import convolutions, cpu, load_backbone, slot
+from clipshift.adapters.errors import ModelError
+from clipshift.service.settings import Settings
 from tests.support.photos import CLASSES, photo
 
 PIXELS = torch.tensor(np.stack([photo(name).resize((224, 224)) for name in CLASSES]))
@@ -56,7 +56,7 @@ def test_rounded_kernels_fit_bf16_and_keep_their_sums():
 
 @pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="needs AVX-512 VNNI")
 def test_without_bf16_fast_runs_in_int8_and_keeps_the_answers(backbone, monkeypatch):
-    monkeypatch.setattr("adapters.backbone.cpu.has_bfloat16", lambda: False)
+    monkeypatch.setattr("clipshift.adapters.encoders.cpu.has_bfloat16", lambda: False)
     tower = load_backbone("ViT-B-32+fast", "cpu", Settings().cache_dir).image
     rounded = tower(PIXELS)
     assert 0.005 < (rounded - backbone.image(PIXELS)).norm(dim=1).max() < 0.06
@@ -98,7 +98,7 @@ def test_the_fingerprint_follows_weights_activation_and_fast(folder, tmp_path):
 
 def test_a_new_graph_replaces_the_outdated_one(folder, tmp_path, monkeypatch):
     load_backbone(folder(), "cpu", tmp_path / "cache")
-    monkeypatch.setattr("adapters.backbone.cpu.GRAPH", 99)
+    monkeypatch.setattr("clipshift.adapters.encoders.cpu.GRAPH", 99)
     load_backbone(folder(), "cpu", tmp_path / "cache")
     (kept,) = (tmp_path / "cache").rglob("*.xml")
     assert kept.parent.name.startswith("99-")
@@ -118,7 +118,7 @@ def test_a_folder_without_weights_is_refused(folder):
 
 
 def test_openvino_cannot_send_telemetry():
-    script = "import adapters.backbone.cpu, openvino.tools.ovc.telemetry_utils as u; print(u.tm)"
+    script = "import adapters.encoders.cpu, openvino.tools.ovc.telemetry_utils as u; print(u.tm)"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert b"telemetry_stub" in result.stdout
 

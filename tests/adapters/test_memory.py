@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapters import memory
-from adapters.memory import Head, Text, graph
-from adapters.method import BACKGROUND, UNLABELLED
-from adapters.pausing import Pausing
+from clipshift.adapters.core.method import BACKGROUND, UNLABELLED
+from clipshift.adapters.methods.auto import fitting, graph
+from clipshift.adapters.methods.auto.head import Head
+from clipshift.adapters.methods.auto.text import Text
+from clipshift.adapters.pausing import Pausing
 
 WIDTH = 128
 
@@ -27,11 +28,11 @@ class World:
         labels = torch.randint(len(self.text.classes), (count,))
         return self.images(labels), labels
 
-    def fit(self, images: Tensor, labels: Tensor | None = None) -> memory.Fit:
+    def fit(self, images: Tensor, labels: Tensor | None = None) -> fitting.Fit:
         labels = torch.full((len(images),), UNLABELLED) if labels is None else labels
-        return memory.fit(images, labels, self.text)
+        return fitting.fit(images, labels, self.text)
 
-    def classifier(self, fit: memory.Fit):
+    def classifier(self, fit: fitting.Fit):
         head = Head.load(fit.head(self.text.classes).tensors())
         return head.classifier(fit.images[fit.anchors], self.text.anything)
 
@@ -142,7 +143,7 @@ def test_a_large_buffer_is_remembered_by_a_bounded_set_of_anchors(world, monkeyp
 def test_outside_advice_moves_the_labels(world):
     images, truth = world.sample(300)
     advice = 20.0 * F.one_hot((truth + 1) % 8)
-    fit = memory.fit(images, torch.full((300,), UNLABELLED), world.text, advice)
+    fit = fitting.fit(images, torch.full((300,), UNLABELLED), world.text, advice)
     assert accuracy(fit.refinement.logits, (truth + 1) % 8) > 0.9
 
 
@@ -159,7 +160,7 @@ def test_a_gpu_gives_the_same_answers(world):
 def test_neither_blocks_nor_pauses_change_a_fit(world, monkeypatch):
     images, pauses = world.sample(300)[0], []
     whole = world.fit(images)
-    monkeypatch.setattr("adapters.memory.refine.BLOCK_CELLS", 500)
+    monkeypatch.setattr("clipshift.adapters.methods.auto.refine.BLOCK_CELLS", 500)
     with Pausing(lambda: pauses.append(None)):
         in_blocks = world.fit(images)
     assert torch.allclose(in_blocks.logits, whole.logits, atol=1e-3)

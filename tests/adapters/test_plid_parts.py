@@ -5,13 +5,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from adapters.metrics import seen_unseen
-from adapters.plid.augmix import augmix
-from adapters.plid.blocks import enhance, new_attention
-from adapters.plid.descriptions import variances
-from adapters.plid.pairs import Pairs
-from adapters.plid.rehearsal import best_bias, hold_back
-from adapters.recipe import seeded
+from clipshift.adapters.methods.plid.augmix import augmix
+from clipshift.adapters.methods.plid.blocks import enhance, new_attention
+from clipshift.adapters.methods.plid.descriptions import variances
+from clipshift.adapters.methods.plid.pairs import Pairs
+from clipshift.adapters.methods.plid.rehearsal import best_bias, hold_back
+from clipshift.adapters.metrics import seen_unseen
+from clipshift.adapters.prompts.recipe import seeded
 from tests.support.photos import photo
 
 

@@ -5,17 +5,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from adapters.describer import clean
-from adapters.layout import FreeContext, nearest_words
-from adapters.method import BACKGROUND, UNLABELLED, Lesson
-from adapters.methods.cocoop import conditioned
-from adapters.methods.upl import UPL, samples
-from adapters.prompt import descend, last, sgd, untrained
-from adapters.recipe import Paper, seeded
-from adapters.teachers import sample_of
-from adapters.views import simclr
-from service.spec import TaskSpec
-from service.worker.task import Task
+from clipshift.adapters.core.method import BACKGROUND, UNLABELLED, Lesson
+from clipshift.adapters.describer import clean
+from clipshift.adapters.methods.cocoop import conditioned
+from clipshift.adapters.methods.upl import UPL, samples
+from clipshift.adapters.prompts.context import descend, last, sgd, untrained
+from clipshift.adapters.prompts.layout import FreeContext, nearest_words
+from clipshift.adapters.prompts.recipe import Paper, seeded
+from clipshift.adapters.teachers import sample_of
+from clipshift.adapters.views import simclr
+from clipshift.service.spec import TaskSpec
+from clipshift.service.worker.task import Task
 from tests.support.photos import photo
 
 NAMES = ["cat", "sea lion", "rocket"]

@@ -2,10 +2,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters import buffer, guard
-from adapters.method import BACKGROUND, UNLABELLED
-from adapters.prompt import MAX_STEPS, descend, steps_due, untrained
-from adapters.selection import lookalikes, top_k_per_class
+from clipshift.adapters.core import buffer, guard
+from clipshift.adapters.core.method import BACKGROUND, UNLABELLED
+from clipshift.adapters.prompts.context import MAX_STEPS, descend, steps_due, untrained
+from clipshift.adapters.selection import lookalikes, top_k_per_class
 
 
 def test_images_are_assigned_first_and_ranked_second():

@@ -3,12 +3,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters.backbone import packing, slot, text_tower
-from adapters.backbone.loading import load_open_clip
-from adapters.backbone.text_tower import TextTower
-from adapters.errors import InvalidTask, ModelError
-from adapters.prompt import SharedContext
-from adapters.vocabulary import Vocabulary, embed_names, fill
+from clipshift.adapters.encoders import packing, slot, text_tower
+from clipshift.adapters.encoders.loading import load_open_clip
+from clipshift.adapters.encoders.text_tower import TextTower
+from clipshift.adapters.errors import InvalidTask, ModelError
+from clipshift.adapters.prompts.context import SharedContext
+from clipshift.adapters.vocabulary import Vocabulary, embed_names, fill
 
 NAMES = ["cat", "red dress", "red dress shoes", "bird of paradise", "x", "café 24/7!"]
 
@@ -41,7 +41,7 @@ def test_gradients_match_the_padded_pass_even_when_chunked_and_recomputed(backbo
     rows = soft_rows(backbone.text, NAMES)
     context = backbone.text.token_embeddings[backbone.text.words("a photo of a")]
     with monkeypatch.context() as plain_torch:
-        plain_torch.setattr("adapters.backbone.cpu.has_onednn", lambda: False)
+        plain_torch.setattr("clipshift.adapters.encoders.cpu.has_onednn", lambda: False)
         expected = features_and_gradient(backbone.text.prompts(rows, pack=False), context)
     whole = backbone.text.prompts(rows)
     monkeypatch.setattr(packing, "CHUNK_TOKENS", 12)

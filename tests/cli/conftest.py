@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from service.cli.main import main
+from clipshift.service.cli.main import main
 
 
 class Ran(NamedTuple):

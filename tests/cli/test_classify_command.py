@@ -5,8 +5,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from service.cli.labelling import local, passes
-from service.cli.remote import Remote
+from clipshift.service.cli.labelling import local, passes
+from clipshift.service.cli.remote import Remote
 from tests.support.photos import CLASSES, stream
 
 QUICK = ("--classes", "classes.txt", "--method", "upl", "--option", "pace=0.5")

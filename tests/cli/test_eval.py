@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from service.cli.evaluation import comparison
-from service.cli.evaluation.dataset import Sample, arrange
-from service.cli.evaluation.report import calibration_error
+from clipshift.service.cli.evaluation import comparison
+from clipshift.service.cli.evaluation.dataset import Sample, arrange
+from clipshift.service.cli.evaluation.report import calibration_error
 from tests.support.photos import CLASSES, stream
 
 SAMPLES = [Sample(Path(), f"{c}/{n}", str(c)) for c in range(10) for n in range(40)]

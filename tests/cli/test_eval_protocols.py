@@ -5,9 +5,9 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from service.cli.common import InputError
-from service.cli.evaluation import comparison
-from service.cli.main import app
+from clipshift.service.cli.common import InputError
+from clipshift.service.cli.evaluation import comparison
+from clipshift.service.cli.main import app
 from tests.support.photos import jpeg
 
 PHOTOS = {"brown cat": "cat", "brown coffee": "coffee", "white rocket": "rocket"}

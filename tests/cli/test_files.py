@@ -2,9 +2,9 @@ import csv
 
 import pytest
 
-from service.cli.common import InputError
-from service.cli.evaluation.dataset import read_samples
-from service.cli.files import read_spec, replacing, write_table
+from clipshift.service.cli.common import InputError
+from clipshift.service.cli.evaluation.dataset import read_samples
+from clipshift.service.cli.files import read_spec, replacing, write_table
 
 NAMES = ["glass bottle", "café cup", "paper"]
 LINES = "glass bottle\ncafé cup\npaper\n"

@@ -5,7 +5,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from service.settings import Settings
+from clipshift.service.settings import Settings
 from tests.support.servers import ROOT
 
 

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from benchmarks import stand_in
-from service import limits
+from clipshift.service import limits
 from tests.support.photos import noise
 from tests.support.servers import CLIPSHIFT, Client, environment, error_of, serving
 

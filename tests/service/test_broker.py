@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from service.broker import Lane, LocalBroker, RedisBroker
+from clipshift.service.broker import Lane, LocalBroker, RedisBroker
 from tests.support.servers import eventually
 
 
@@ -78,7 +78,7 @@ def test_only_a_dead_workers_job_is_taken_over(redis_server, holder_is_alive):
 
 
 def test_idling_for_longer_than_the_socket_timeout_breaks_nothing(redis_server, monkeypatch):
-    monkeypatch.setattr("service.redis_client.SOCKET_TIMEOUT", 3)
+    monkeypatch.setattr("clipshift.service.redis_client.SOCKET_TIMEOUT", 3)
     with closing(RedisBroker(redis_server.url)) as broker:
         future = broker.submit(Lane.CONTROL, b"job")
         assert [broker.take(Lane.IMAGES, "w", 0.5) for _ in range(7)] == [None] * 7

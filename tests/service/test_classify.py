@@ -7,7 +7,7 @@ import torch
 from open_clip import image_transform
 from PIL import Image
 
-from service import limits
+from clipshift.service import limits
 from tests.support.photos import CLASSES, encoded, jpeg, noise, photo, stream
 from tests.support.servers import error_of
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 from PIL import Image
 
-from service.store import Part, RedisStore, Shelf
+from clipshift.service.store import Part, RedisStore, Shelf
 from tests.support.cluster import POISON, Cluster, Load, holds_poison
 from tests.support.photos import encoded, noise
 from tests.support.servers import error_of, eventually
@@ -170,7 +170,7 @@ def break_for_good():
 
 
 def hang():
-    from service.worker import loop
+    from clipshift.service.worker import loop
 
     def hook(pixels):
         if holds_poison(pixels):

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from torchvision.transforms import functional as reference
 
-from service.api.images import decode
-from service.errors import ServiceError
-from service.jobs import Preprocessing
+from clipshift.service.errors import ServiceError
+from clipshift.service.images.decoding import decode
+from clipshift.service.jobs import Preprocessing
 from tests.support.photos import encoded, jpeg, photo
 
 CLIP = Preprocessing(224, 224, "bicubic", "shortest", 0)

@@ -8,14 +8,14 @@ import time
 import pytest
 import torch
 
-from adapters.method import State
-from adapters.methods.upl import UPL
 from benchmarks import stand_in
-from service import jobs
-from service.cli.local.replay import Bench
-from service.settings import Settings
-from service.spec import TaskSpec
-from service.worker.device import Device, Interrupted
+from clipshift.adapters.core.method import State
+from clipshift.adapters.methods.upl import UPL
+from clipshift.service import jobs
+from clipshift.service.cli.local.replay import Bench
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec
+from clipshift.service.worker.device import Device, Interrupted
 from tests.support.photos import CLASSES
 
 

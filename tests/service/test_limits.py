@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks import stand_in
-from service import limits
-from service.api import images
+from clipshift.service import limits
+from clipshift.service.images import decoding
 from tests.support.photos import noise
 from tests.support.servers import error_of, serving
 
@@ -45,7 +45,7 @@ def test_too_many_classes_are_refused(server):
 
 
 def test_while_an_upload_decodes_probes_answer_and_its_bytes_count(server, monkeypatch):
-    task, decode = server.new_task(), images.decode
+    task, decode = server.new_task(), decoding.decode
     started, finish = threading.Event(), threading.Event()
 
     def slowly(*arguments):
@@ -53,7 +53,7 @@ def test_while_an_upload_decodes_probes_answer_and_its_bytes_count(server, monke
         finish.wait(60)
         return decode(*arguments)
 
-    monkeypatch.setattr(images, "decode", slowly)
+    monkeypatch.setattr(decoding, "decode", slowly)
     large = noise(0, (500, 500))
     with ThreadPoolExecutor() as pool:
         first = pool.submit(server.post_images, task, [large])
@@ -69,7 +69,7 @@ def test_logs_hold_no_key_and_no_image(server, caplog):
     caplog.set_level(logging.DEBUG, "clipshift")
     server.post("/classify?key=k3y", json={"task": server.new_task(), "images": ["PIXELS" * 9]})
     server.get("/healthz")
-    logged = str([vars(r) for r in caplog.records if r.name.startswith(("clipshift", "service"))])
+    logged = str([vars(r) for r in caplog.records if r.name.startswith("clipshift")])
     assert "/classify" in logged
     assert "k3y" not in logged
     assert "PIXELS" not in logged

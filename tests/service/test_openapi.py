@@ -4,7 +4,7 @@ import re
 import pytest
 from pydantic import TypeAdapter
 
-from service.api import schema
+from clipshift.service.api import schema
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from service.worker import snapshot_file, tensors
+from clipshift.service.worker import snapshot_file, tensors
 from tests.support.photos import CLASSES, noise, stream
 from tests.support.servers import error_of, serving
 

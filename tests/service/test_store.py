@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from service.errors import SetupError
-from service.store import Head, Records, RedisStore, Shelf, SqliteStore
+from clipshift.service.errors import SetupError
+from clipshift.service.store import Head, Records, RedisStore, Shelf, SqliteStore
 
 
 @pytest.fixture(params=["sqlite", "redis"])

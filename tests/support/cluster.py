@@ -15,7 +15,7 @@ from tests.support.servers import Client, RedisServer, eventually, free_port
 
 # Forked from a process that has imported torch already, each starts in well under a second.
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["benchmarks.stand_in", "service.cli.processes", __name__])
+_forks.set_forkserver_preload(["benchmarks.stand_in", "clipshift.service.cli.processes", __name__])
 
 POISON = (255, 0, 255)  # an image of this colour kills the worker that encodes it
 

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from PIL import Image
 
-from adapters.views import crop_and_flip
+from clipshift.adapters.views import crop_and_flip
 
 FILES = {"cat": "chelsea.png", "coffee": "coffee.png", "rocket": "rocket.jpg"}
 FILES |= {"astronaut": "astronaut.png", "motorcycle": "motorcycle_left.png"}

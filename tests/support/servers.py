@@ -133,11 +133,11 @@ def error_of(response):
 @contextlib.contextmanager
 def serving(backbones, **settings):
     """What `clipshift serve` runs, in threads, so that tests can share loaded models."""
-    from service.api.app import create_app
-    from service.cli.processes import connect
-    from service.settings import Settings
-    from service.worker.engine import Engine
-    from service.worker.loop import Worker
+    from clipshift.service.api.app import create_app
+    from clipshift.service.cli.processes import connect
+    from clipshift.service.settings import Settings
+    from clipshift.service.worker.engine import Engine
+    from clipshift.service.worker.loop import Worker
 
     settings, port = Settings(**settings), free_port()
     with connect(settings) as (records, broker):

@@ -3,18 +3,18 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Response
 from msgspec import json
 
-from service import jobs
-from service.api import metrics, uploads
-from service.api.backend import Call, Calling
-from service.api.schema import (
+from clipshift.service import jobs
+from clipshift.service.api import metrics, uploads
+from clipshift.service.api.backend import Call, Calling
+from clipshift.service.api.schema import (
     ClassifyOptions,
     ClassifyReply,
     ClassifyRequest,
     ImageAnswer,
     ImageFailure,
 )
-from service.api.uploads import Upload
-from service.spec import parse
+from clipshift.service.api.uploads import Upload
+from clipshift.service.spec import parse
 
 router = APIRouter(tags=["classify"])
 

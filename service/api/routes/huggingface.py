@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from starlette.concurrency import run_in_threadpool
 
-from service import jobs, limits
-from service.api import metrics, uploads
-from service.api.backend import Call, Calling
-from service.api.schema import HfRequest, HfTaskRequest
-from service.errors import ServiceError
-from service.results import Candidate
-from service.store import Part
+from clipshift.service import jobs, limits
+from clipshift.service.api import metrics, uploads
+from clipshift.service.api.backend import Call, Calling
+from clipshift.service.api.schema import HfRequest, HfTaskRequest
+from clipshift.service.errors import ServiceError
+from clipshift.service.results import Candidate
+from clipshift.service.store import Part
 
 router = APIRouter(tags=["hugging face"])
 

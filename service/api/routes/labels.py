@@ -1,10 +1,10 @@
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
-from service import jobs
-from service.api import openapi, uploads
-from service.api.backend import Calling
-from service.api.schema import (
+from clipshift.service import jobs
+from clipshift.service.api import openapi, uploads
+from clipshift.service.api.backend import Calling
+from clipshift.service.api.schema import (
     AddedExample,
     AddedExamples,
     ExampleList,
@@ -15,9 +15,9 @@ from service.api.schema import (
     ImageFailure,
     LabelledImage,
 )
-from service.api.uploads import Upload
-from service.errors import ServiceError
-from service.spec import parse
+from clipshift.service.api.uploads import Upload
+from clipshift.service.errors import ServiceError
+from clipshift.service.spec import parse
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["labels"])
 

@@ -2,8 +2,8 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 
-from service.api.backend import Calling
-from service.api.schema import Health, Readiness
+from clipshift.service.api.backend import Calling
+from clipshift.service.api.schema import Health, Readiness
 
 # Served by workers as well, on a port of their own.
 process_router = APIRouter(tags=["operations"])

@@ -1,14 +1,14 @@
 from fastapi import APIRouter, Response
 
-from service import jobs
-from service.api.backend import Calling
-from service.api.routes.tasks import describe
-from service.api.schema import NewSnapshot, SnapshotList, TaskReply
-from service.api.uploads import is_multipart
-from service.errors import ServiceError
-from service.results import SnapshotInfo
-from service.spec import Identifier
-from service.store import Head, Shelf, Writes
+from clipshift.service import jobs
+from clipshift.service.api.backend import Calling
+from clipshift.service.api.routes.tasks import describe
+from clipshift.service.api.schema import NewSnapshot, SnapshotList, TaskReply
+from clipshift.service.api.uploads import is_multipart
+from clipshift.service.errors import ServiceError
+from clipshift.service.results import SnapshotInfo
+from clipshift.service.spec import Identifier
+from clipshift.service.store import Head, Shelf, Writes
 
 router = APIRouter(prefix="/tasks/{task_id}/snapshots", tags=["snapshots"])
 

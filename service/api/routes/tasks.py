@@ -5,11 +5,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from starlette.concurrency import run_in_threadpool
 
-from service import jobs
-from service.api.backend import Call, Calling
-from service.api.schema import NewTask, TaskChange, TaskList, TaskReply, TaskSummary
-from service.errors import ServiceError
-from service.store import Head, Part
+from clipshift.service import jobs
+from clipshift.service.api.backend import Call, Calling
+from clipshift.service.api.schema import NewTask, TaskChange, TaskList, TaskReply, TaskSummary
+from clipshift.service.errors import ServiceError
+from clipshift.service.store import Head, Part
 
 router = APIRouter(prefix="/tasks", tags=["tasks"])
 

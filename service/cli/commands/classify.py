@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from service.cli.common import (
+from clipshift.service.cli.common import (
     ClassFile,
     Device,
     InputError,
@@ -23,13 +23,19 @@ from service.cli.common import (
     progress_bars,
     stderr,
 )
-from service.cli.files import check_writable, files_under, read_spec, replacing, write_table
-from service.cli.labelling import passes
-from service.cli.remote import connect
-from service.errors import ServiceError
-from service.results import Status
-from service.settings import Settings
-from service.spec import TaskSpec
+from clipshift.service.cli.files import (
+    check_writable,
+    files_under,
+    read_spec,
+    replacing,
+    write_table,
+)
+from clipshift.service.cli.labelling import passes
+from clipshift.service.cli.remote import connect
+from clipshift.service.errors import ServiceError
+from clipshift.service.results import Status
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec
 
 COLUMNS = ("path", "label", "score", "zero_shot_label", "zero_shot_score", "image_id")
 OPTIONAL_COLUMNS = ("fit", "state_label", "object_label")  # for the methods that report them
@@ -107,7 +113,7 @@ def _labeller(
     if isinstance(task, TaskSpec) and "model" in settings.model_fields_set:
         task.model = settings.model[0]
     if url:
-        from service.cli.labelling.remote import RemoteLabeller
+        from clipshift.service.cli.labelling.remote import RemoteLabeller
 
         stderr.print(f"Sending the images to {url}", soft_wrap=True)
         with connect(url) as remote:
@@ -117,7 +123,7 @@ def _labeller(
     if task.model and task.model not in settings.model:
         settings = settings.model_copy(update={"model": [task.model]})
     stderr.print(f"Loading {', '.join(settings.model)}", soft_wrap=True)
-    from service.cli.labelling.local import LocalLabeller
+    from clipshift.service.cli.labelling.local import LocalLabeller
 
     yield LocalLabeller(settings, task)
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from service import limits
-from service.cli.common import (
+from clipshift.service import limits
+from clipshift.service.cli.common import (
     ClassFile,
     Device,
     InputError,
@@ -15,7 +15,7 @@ from service.cli.common import (
     progress_bars,
     stderr,
 )
-from service.cli.files import check_writable, read_spec, replacing
+from clipshift.service.cli.files import check_writable, read_spec, replacing
 
 DEFAULT_LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -43,7 +43,7 @@ def describe(
             f"{output} exists, and may hold your edits. Add --overwrite to replace it."
         )
 
-    from adapters.describer import Describer
+    from clipshift.adapters.describer import Describer
 
     describer = Describer(language_model, load_settings(device=device).device)
     with progress_bars() as bars:

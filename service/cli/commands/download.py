@@ -1,12 +1,12 @@
 """`clipshift download`: fetch weights now, to start without a network later."""
 
-from service.cli.common import Models, load_settings, stdout
+from clipshift.service.cli.common import Models, load_settings, stdout
 
 
 def download(model: Models = None) -> None:
     """Fetch models into the Hugging Face cache, for a start with HF_HUB_OFFLINE=1."""
     settings = load_settings(model=model)
-    from adapters.backbone import load_backbone
+    from clipshift.adapters.encoders import load_backbone
 
     # Loading fetches just what a server will ask for, tokenizer included, and proves it whole.
     for name in dict.fromkeys(settings.model):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from service.cli.common import (
+from clipshift.service.cli.common import (
     AsJson,
     ClassFile,
     Device,
@@ -17,9 +17,9 @@ from service.cli.common import (
     option,
     parse_options,
 )
-from service.cli.evaluation import dataset
-from service.cli.files import check_writable, read_classes
-from service.spec import TaskSpec, parse
+from clipshift.service.cli.evaluation import dataset
+from clipshift.service.cli.files import check_writable, read_classes
+from clipshift.service.spec import TaskSpec, parse
 
 
 def evaluate(
@@ -85,7 +85,7 @@ def evaluate(
     )
     pool = dataset.read_pool(adapt_on) if adapt_on else []
 
-    from service.cli.evaluation import comparison, report
+    from clipshift.service.cli.evaluation import comparison, report
 
     result = comparison.compare(settings, spec, method or [], stream, taught, batch_size, pool)
     protocol = {"order": order, "seed": seed, "batch_size": batch_size}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from service.cli.common import (
+from clipshift.service.cli.common import (
     AsJson,
     ClassFile,
     InputError,
@@ -18,8 +18,8 @@ from service.cli.common import (
     parse_options,
     stdout,
 )
-from service.cli.files import read_classes, read_spec, replacing
-from service.cli.remote import DEFAULT_URL, Url, connect, task_path, wait_for_learning
+from clipshift.service.cli.files import read_classes, read_spec, replacing
+from clipshift.service.cli.remote import DEFAULT_URL, Url, connect, task_path, wait_for_learning
 
 tasks = typer.Typer(help="Manage a server's tasks. Alone, it lists them.")
 snapshots = typer.Typer(help="Manage a task's snapshots.", no_args_is_help=True)

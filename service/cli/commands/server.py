@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from service.cli.common import Device, Models, load_settings, option
+from clipshift.service.cli.common import Device, Models, load_settings, option
 
 Host = Annotated[
     str | None,
@@ -25,7 +25,7 @@ def serve(
 ) -> None:
     """Run the API and a worker in one process."""
     settings = load_settings(**locals())
-    from service.cli import processes
+    from clipshift.service.cli import processes
 
     processes.run_both(settings)
 
@@ -35,7 +35,7 @@ def api(
 ) -> None:
     """Run the API alone, for workers that share its Redis."""
     settings = load_settings(**locals())
-    from service.cli import processes
+    from clipshift.service.cli import processes
 
     processes.run_api(settings)
 
@@ -52,6 +52,6 @@ def worker(
 ) -> None:
     """Run a worker alone, for APIs that share its Redis."""
     settings = load_settings(**locals())
-    from service.cli import processes
+    from clipshift.service.cli import processes
 
     processes.run_worker(settings)

@@ -9,20 +9,20 @@ from typing import Any
 import torch
 from rich.progress import Progress
 
-from adapters.buffer import default_size
-from adapters.methods import DEFAULT_METHOD
-from adapters.metrics import SeenUnseen, seen_unseen
-from adapters.teachers import TeacherOptions
-from service import jobs
-from service.cli.common import InputError, progress_bars, stderr
-from service.cli.evaluation.dataset import Sample
-from service.cli.local.replay import Bench, Replay
-from service.errors import ServiceError
-from service.results import Answer
-from service.settings import Settings
-from service.spec import TaskSpec, parse
-from service.worker.engine import load_models
-from service.worker.task import method_named
+from clipshift.adapters.core.buffer import default_size
+from clipshift.adapters.methods import DEFAULT_METHOD
+from clipshift.adapters.metrics import SeenUnseen, seen_unseen
+from clipshift.adapters.teachers import TeacherOptions
+from clipshift.service import jobs
+from clipshift.service.cli.common import InputError, progress_bars, stderr
+from clipshift.service.cli.evaluation.dataset import Sample
+from clipshift.service.cli.local.replay import Bench, Replay
+from clipshift.service.errors import ServiceError
+from clipshift.service.results import Answer
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec, parse
+from clipshift.service.worker.engine import load_models
+from clipshift.service.worker.task import method_named
 
 BASELINE = "zero_shot"
 MAX_POOL = 65_536  # the largest stream buffer

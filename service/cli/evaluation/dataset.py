@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from service.cli.common import InputError
-from service.cli.files import cell, files_under, find_table, plain, read_text
-from service.spec import TaskSpec
+from clipshift.service.cli.common import InputError
+from clipshift.service.cli.files import cell, files_under, find_table, plain, read_text
+from clipshift.service.spec import TaskSpec
 
 PATH_COLUMNS = (
     "path",

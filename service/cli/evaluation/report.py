@@ -10,9 +10,9 @@ import numpy as np
 from rich import box
 from rich.table import Table
 
-from service.cli.common import stdout
-from service.cli.evaluation.comparison import BASELINE, Comparison
-from service.cli.files import write_table
+from clipshift.service.cli.common import stdout
+from clipshift.service.cli.evaluation.comparison import BASELINE, Comparison
+from clipshift.service.cli.files import write_table
 
 CONFIDENCE_BINS = 15
 

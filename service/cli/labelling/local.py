@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from service import jobs
-from service.cli.labelling.passes import TOP
-from service.cli.local.replay import Bench
-from service.results import Answer, Status
-from service.settings import Settings
-from service.spec import TaskSpec
-from service.worker.engine import load_models
+from clipshift.service import jobs
+from clipshift.service.cli.labelling.passes import TOP
+from clipshift.service.cli.local.replay import Bench
+from clipshift.service.results import Answer, Status
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec
+from clipshift.service.worker.engine import load_models
 
 
 class LocalLabeller:

@@ -7,9 +7,9 @@ from typing import Protocol
 
 from rich.progress import Progress
 
-from service import jobs
-from service.errors import ServiceError
-from service.results import Answer, Status
+from clipshift.service import jobs
+from clipshift.service.errors import ServiceError
+from clipshift.service.results import Answer, Status
 
 BATCH = 32
 TOP = 5  # candidates in each answer

@@ -9,15 +9,15 @@ from typing import Any
 
 from msgspec import json
 
-from service import jobs, limits
-from service.api import images as decoding
-from service.cli.common import InputError
-from service.cli.files import read_image_file
-from service.cli.labelling.passes import TOP, Loaded
-from service.cli.remote import Remote, task_path, wait_for_learning
-from service.errors import ServiceError
-from service.results import Answer, Status
-from service.spec import TaskSpec
+from clipshift.service import jobs, limits
+from clipshift.service.cli.common import InputError
+from clipshift.service.cli.files import read_image_file
+from clipshift.service.cli.labelling.passes import TOP, Loaded
+from clipshift.service.cli.remote import Remote, task_path, wait_for_learning
+from clipshift.service.errors import ServiceError
+from clipshift.service.images import decoding
+from clipshift.service.results import Answer, Status
+from clipshift.service.spec import TaskSpec
 
 _THUMBNAIL = jobs.Preprocessing(1, 1, "nearest", "squash", 0)
 _PER_FILE = ("index", "filename", "image_id")

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import torch
 
-from adapters.backbone import Backbone
-from adapters.views import Views
-from service import jobs
-from service.api import images
-from service.cli.files import read_image_file
-from service.errors import ServiceError
-from service.worker import tensors
-from service.worker.task import describe_model
-from service.worker.views import encode_views, in_groups
+from clipshift.adapters.encoders import Backbone
+from clipshift.adapters.views import Views
+from clipshift.service import jobs
+from clipshift.service.cli.files import read_image_file
+from clipshift.service.errors import ServiceError
+from clipshift.service.images import decoding
+from clipshift.service.worker import tensors
+from clipshift.service.worker.task import describe_model
+from clipshift.service.worker.views import encode_views, in_groups
 
 RECIPE = 2  # raise it when decoding changes what a file's pixels are
 GROUP = 32
@@ -90,7 +90,7 @@ class Library:
 
     def _identify(self, path: Path) -> str | ServiceError:
         try:
-            image_id = images.identify(read_image_file(path))
+            image_id = decoding.identify(read_image_file(path))
         except ServiceError as error:
             return error
         self._paths[image_id] = path
@@ -102,7 +102,7 @@ class Library:
         def decode(image_id: str) -> None:
             try:
                 data = read_image_file(self._paths[image_id])
-                pixels[image_id] = images.decode(data, self._recipe).pixels
+                pixels[image_id] = decoding.decode(data, self._recipe).pixels
             except ServiceError as error:
                 errors[image_id] = error
 

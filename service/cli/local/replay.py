@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from adapters.backbone import Backbone
-from service import jobs
-from service.broker import LocalBroker
-from service.cli.local.library import Library
-from service.results import Answer, Status
-from service.settings import Settings
-from service.spec import TaskSpec
-from service.store import Part, Records, SqliteStore
-from service.worker import tensors
-from service.worker.answers import with_views
-from service.worker.engine import Engine
-from service.worker.task import Version
+from clipshift.adapters.encoders import Backbone
+from clipshift.service import jobs
+from clipshift.service.broker import LocalBroker
+from clipshift.service.cli.local.library import Library
+from clipshift.service.results import Answer, Status
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec
+from clipshift.service.store import Part, Records, SqliteStore
+from clipshift.service.worker import tensors
+from clipshift.service.worker.answers import with_views
+from clipshift.service.worker.engine import Engine
+from clipshift.service.worker.task import Version
 
 BLOCK = 256
 

@@ -1,0 +1,1 @@
+"""PLID, which `method.py` puts together from the other modules."""

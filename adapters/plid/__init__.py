@@ -1,1 +1,0 @@
-"""The parts of PLID, which adapters/methods/plid.py puts together."""

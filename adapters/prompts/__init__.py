@@ -1,0 +1,1 @@
+"""Learned prompts, and the loops that train them."""

@@ -1,0 +1,1 @@
+"""Bytes to pixels, for every way in."""
