@@ -25,15 +25,22 @@ class Broker(Protocol):
         """Queue a job. Cancelling the future withdraws it."""
 
     def take(self, lane: Lane, worker: str, wait: float) -> Delivery | None:
-        """The oldest job, waiting up to `wait` seconds for one."""
+        """The oldest job, waiting up to `wait` seconds for one.
 
-    def reply(self, delivery: Delivery, body: bytes) -> None: ...
+        Any number of threads may take for one worker, and each must reply to all that it takes.
+        If this fails, the job that it may have been given comes again.
+        """
+
+    def reply(self, delivery: Delivery, body: bytes) -> None:
+        """Never fails: a reply that cannot be sent now is sent later."""
 
     def depth(self, lane: Lane) -> int:
         """Jobs that have not been answered yet."""
 
-    def announce(self, worker: str, info: bytes, lifetime: float) -> None:
-        """Declare a worker alive for `lifetime` seconds."""
+    def announce(self, worker: str, info: bytes) -> None:
+        """Declare this process's worker alive. It must do so every second or so."""
+
+    def retire(self, worker: str) -> None: ...
 
     def workers(self) -> dict[str, bytes]: ...
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError
@@ -16,7 +15,7 @@ class LocalBroker:
         self._changed = threading.Condition()
         self._queues: dict[Lane, dict[Future[bytes], bytes]] = {lane: {} for lane in Lane}
         self._unanswered = dict.fromkeys(Lane, 0)
-        self._workers: dict[str, tuple[bytes, float]] = {}
+        self._workers: dict[str, bytes] = {}
         self._pixels: OrderedDict[str, bytes] = OrderedDict()
         self._pixel_bytes = 0
 
@@ -49,12 +48,14 @@ class LocalBroker:
     def depth(self, lane: Lane) -> int:
         return self._unanswered[lane]
 
-    def announce(self, worker: str, info: bytes, lifetime: float) -> None:
-        self._workers = self._workers | {worker: (info, time.monotonic() + lifetime)}
+    def announce(self, worker: str, info: bytes) -> None:
+        self._workers[worker] = info  # with no expiry: however busy, it lives while its API does
+
+    def retire(self, worker: str) -> None:
+        self._workers.pop(worker, None)
 
     def workers(self) -> dict[str, bytes]:
-        now = time.monotonic()
-        return {worker: info for worker, (info, until) in self._workers.items() if until > now}
+        return self._workers.copy()
 
     def keep_pixels(self, pixels: Mapping[str, bytes], budget: int) -> None:
         with self._changed:

@@ -4,18 +4,19 @@ import contextlib
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from redis import RedisError, ResponseError
 
 from clipshift.service.broker.base import Delivery, Lane
+from clipshift.service.broker.presence import Presence
 from clipshift.service.errors import ServiceError, unavailable_on
 from clipshift.service.redis_client import connect
 
 GROUP = "workers"
-WORKERS = "clipshift:workers"
 PIXELS = ["clipshift:pixels", "clipshift:pixels:order", "clipshift:pixels:tally"]
 REPLY_LIFETIME = 60  # seconds for which the replies to a dead API process linger
 RECLAIM_INTERVAL = 1.0
@@ -48,6 +49,12 @@ for _, key in ipairs(redis.call('ZRANGE', KEYS[2], 0, -1)) do
 end
 """
 
+# A script, because a full Redis lets one go on writing once it has freed something.
+_REPLY = """
+redis.call('XDEL', KEYS[1], ARGV[2]); redis.call('XACK', KEYS[1], ARGV[1], ARGV[2])
+redis.call('RPUSH', KEYS[2], ARGV[3]); redis.call('EXPIRE', KEYS[2], ARGV[4])
+"""
+
 _guarded = unavailable_on(RedisError, "queue")
 
 
@@ -55,12 +62,23 @@ def _stream(lane: Lane) -> str:
     return f"clipshift:jobs:{lane}"
 
 
+class _Receipt(NamedTuple):
+    entry: bytes
+    mailbox: bytes
+    ticket: bytes
+
+
 class RedisBroker:
     def __init__(self, url: str) -> None:
         self._redis = connect(url)
         self._keep_pixels = self._redis.register_script(_KEEP_PIXELS)
         self._drop_pixels = self._redis.register_script(_DROP_PIXELS)
+        self._presence = Presence(self._redis)
+        # One reader at a time, or a job on its way to one thread would look lost to another.
+        self._reading = {lane: threading.Lock() for lane in Lane}
+        self._in_hand: dict[Lane, set[bytes]] = {lane: set() for lane in Lane}
         self._next_reclaim = dict.fromkeys(Lane, 0.0)
+        self._unsent: deque[tuple[Lane, _Receipt, bytes]] = deque()
         # All replies to this process arrive on one list, so that waiting costs one connection.
         self._mailbox = f"clipshift:replies:{uuid.uuid4().hex}"
         self._waiting: dict[bytes, Future[bytes]] = {}
@@ -101,9 +119,23 @@ class RedisBroker:
             if popped and (waiter := self._waiting.get(popped[1][:TICKET_BYTES])):
                 with contextlib.suppress(InvalidStateError):
                     waiter.set_result(popped[1][TICKET_BYTES:])
+            for _ in range(len(self._unsent)):  # Redis has just answered, so these may now go
+                self._send(*self._unsent.popleft())
 
     @_guarded
     def take(self, lane: Lane, worker: str, wait: float) -> Delivery | None:
+        started = time.monotonic()
+        if not self._reading[lane].acquire(timeout=wait):
+            return None  # the thread that is reading gets the next job
+        try:
+            left = max(0.001, started + wait - time.monotonic()) if wait else 0
+            if delivery := self._read(lane, worker, left):
+                self._in_hand[lane].add(cast(_Receipt, delivery.receipt).entry)
+            return delivery
+        finally:
+            self._reading[lane].release()
+
+    def _read(self, lane: Lane, worker: str, wait: float) -> Delivery | None:
         try:
             # Only with a wait, so that an orphan starts a batch and never joins one.
             if wait and (orphan := self._reclaim(lane, worker)):
@@ -119,56 +151,59 @@ class RedisBroker:
         return _delivery(lane, *read[0][1][0]) if read else None
 
     def _reclaim(self, lane: Lane, worker: str) -> Delivery | None:
-        """Take over a job from a worker that has stopped announcing itself."""
+        """Take over a dead worker's job, or one that was sent to this worker and never came."""
         if time.monotonic() < self._next_reclaim[lane]:
             return None
-        stream, alive = _stream(lane), {worker, *self.workers()}
+        stream, others = _stream(lane), self._presence.workers().keys() - {worker}
+        in_hand = self._in_hand[lane].copy()  # first, since other threads go on replying
         holders = self._redis.xpending(stream, GROUP)["consumers"]
-        for name in {holder["name"].decode() for holder in holders} - alive:
-            for job in self._redis.xpending_range(stream, GROUP, "-", "+", 100, name):
+        for name in {holder["name"].decode() for holder in holders} - others:
+            for job in self._redis.xpending_range(
+                stream, GROUP, "-", "+", len(in_hand) + 100, name
+            ):
+                if (entry := job["message_id"]) in in_hand:
+                    continue
+                attempt = job["times_delivered"] + (name != worker)
                 # The idle time makes the claim fail if another worker has just made it.
                 idle = job["time_since_delivered"]
-                claimed = self._redis.xclaim(stream, GROUP, worker, idle, [job["message_id"]])
-                for entry, fields in claimed:
-                    return _delivery(lane, entry, fields, job["times_delivered"] + 1)
+                for _, fields in self._redis.xclaim(
+                    stream, GROUP, worker, idle, [entry], retrycount=attempt
+                ):
+                    return _delivery(lane, entry, fields, attempt)
         for consumer in self._redis.xinfo_consumers(stream, GROUP):
             if not consumer["pending"] and consumer["idle"] > 1000 * REPLY_LIFETIME:
                 self._redis.xgroup_delconsumer(stream, GROUP, consumer["name"])
         self._next_reclaim[lane] = time.monotonic() + RECLAIM_INTERVAL
         return None
 
-    @_guarded
     def reply(self, delivery: Delivery, body: bytes) -> None:
-        entry, mailbox, ticket = cast(tuple[bytes, bytes, bytes], delivery.receipt)
-        stream = _stream(delivery.lane)
-        # A script, because a full Redis lets one go on writing once it has freed something.
-        script = """
-        redis.call('XDEL', KEYS[1], ARGV[2]); redis.call('XACK', KEYS[1], ARGV[1], ARGV[2])
-        redis.call('RPUSH', KEYS[2], ARGV[3]); redis.call('EXPIRE', KEYS[2], ARGV[4])
-        """
-        self._redis.eval(script, 2, stream, mailbox, GROUP, entry, ticket + body, REPLY_LIFETIME)
+        self._send(delivery.lane, cast(_Receipt, delivery.receipt), body)
+
+    def _send(self, lane: Lane, receipt: _Receipt, body: bytes) -> None:
+        """A caller ignores a second copy of a reply, whereas few jobs may be done twice."""
+        arguments = GROUP, receipt.entry, receipt.ticket + body, REPLY_LIFETIME
+        try:
+            self._redis.eval(_REPLY, 2, _stream(lane), receipt.mailbox, *arguments)
+        except RedisError:
+            self._unsent.append((lane, receipt, body))
+        else:
+            self._in_hand[lane].discard(receipt.entry)
 
     @_guarded
     def depth(self, lane: Lane) -> int:
         return self._redis.xlen(_stream(lane))
 
     @_guarded
-    def announce(self, worker: str, info: bytes, lifetime: float) -> None:
-        # Allowed when Redis is full, since only live workers can empty the queue.
-        script = """#!lua flags=allow-oom
-        redis.call('SADD', KEYS[1], ARGV[1]); redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
-        """
-        milliseconds = max(1, round(1000 * lifetime))
-        self._redis.eval(script, 2, WORKERS, f"{WORKERS}:{worker}", worker, info, milliseconds)
+    def announce(self, worker: str, info: bytes) -> None:
+        self._presence.announce(worker, info)
+
+    @_guarded
+    def retire(self, worker: str) -> None:
+        self._presence.retire(worker)
 
     @_guarded
     def workers(self) -> dict[str, bytes]:
-        names = [name.decode() for name in self._redis.smembers(WORKERS)]
-        infos = self._redis.mget([f"{WORKERS}:{name}" for name in names]) if names else []
-        alive = {name: info for name, info in zip(names, infos, strict=True) if info is not None}
-        if dead := set(names) - set(alive):
-            self._redis.srem(WORKERS, *dead)
-        return alive
+        return self._presence.workers()
 
     @_guarded
     def keep_pixels(self, pixels: Mapping[str, bytes], budget: int) -> None:
@@ -187,7 +222,9 @@ class RedisBroker:
     def close(self) -> None:
         self._closed.set()
         self._withdrawals.shutdown()
+        self._presence.close()
 
 
 def _delivery(lane: Lane, entry: bytes, fields: dict[bytes, Any], attempt: int = 1) -> Delivery:
-    return Delivery(lane, fields[b"body"], (entry, fields[b"mailbox"], fields[b"ticket"]), attempt)
+    receipt = _Receipt(entry, fields[b"mailbox"], fields[b"ticket"])
+    return Delivery(lane, fields[b"body"], receipt, attempt)

@@ -1,5 +1,6 @@
-"""The worker's four threads: answering, control jobs, learning and the heartbeat."""
+"""The worker's threads: answering, control jobs, learning, housekeeping and the heartbeat."""
 
+import contextlib
 import logging
 import math
 import os
@@ -8,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
 from clipshift.adapters.errors import InvalidTask
 from clipshift.service import jobs
@@ -24,8 +25,7 @@ from clipshift.service.worker.task import describe_model
 logger = logging.getLogger(__name__)
 
 POLL = 0.5  # seconds for which an idle thread waits for work before it looks around
-HEARTBEAT = 1.0
-LIFETIME = 6.0  # of an announcement: after this, others take over the worker's jobs and leases
+HEARTBEAT = SWEEP = 1.0
 PATIENCE, PATIENCE_PER_IMAGE = 120.0, 10.0  # a batch that takes longer than this has hung
 MAX_ATTEMPTS = 2
 LINGER_SHARE, MAX_LINGER = 0.03, 0.01  # of the last batch's time; seconds
@@ -56,6 +56,7 @@ class Worker:
             "answer": lambda: self._repeat(self._answer, self._stopping),
             "control": lambda: self._repeat(self._control, self._stopping),
             "learn": self._keep_learning,
+            "sweep": lambda: self._repeat(self._sweep, self._stopping),
             "beat": lambda: self._repeat(self._beat, self._stopped),
         }
         self._threads = [
@@ -75,8 +76,7 @@ class Worker:
             thread.join()
         self._stopped.set()
         heartbeat.join()
-        # Not at once: an API that saw no worker would give up on the replies just sent.
-        self._attempt(lambda: self._broker.announce(self._engine.id, self._info, HEARTBEAT))
+        self._attempt(lambda: self._broker.retire(self._engine.id))
 
     def _repeat(self, step: Callable[[], None], until: threading.Event) -> None:
         while not until.is_set():
@@ -103,8 +103,13 @@ class Worker:
         with self._engine.device.answering():
             started = time.monotonic()
             metrics.STAGE_SECONDS.labels("wait").observe(started - asked)
-            for place, outcome in self._engine.classify([job for _, job in batch]):
-                self._reply(batch[place][0], outcome)
+            unanswered = {place: delivery for place, (delivery, _) in enumerate(batch)}
+            try:
+                for place, outcome in self._engine.classify([job for _, job in batch]):
+                    self._reply(unanswered.pop(place), outcome)
+            except Exception as error:
+                for delivery in unanswered.values():
+                    self._reply(delivery, error)
             self._last_batch = len(batch), time.monotonic() - started
         for _, job in batch:
             if job.learn:
@@ -118,16 +123,18 @@ class Worker:
             return []
         batch, (callers, seconds) = [first], self._last_batch
         room = self._engine.settings.batch_size - len(first[1].images)
-        # A job that has outlived a worker runs alone, in case it was the cause.
-        while room > 0 and first[0].attempt == 1:
-            taken = self._take(Lane.IMAGES, 0)
-            if not taken and callers > 1 and len(batch) <= callers:
-                time.sleep(min(MAX_LINGER, LINGER_SHARE * seconds))
+        # If the queue fails now, those that were taken must still be answered.
+        with contextlib.suppress(ServiceError):
+            # A job that has outlived a worker runs alone, in case it was the cause.
+            while room > 0 and first[0].attempt == 1:
                 taken = self._take(Lane.IMAGES, 0)
-            if not taken:
-                break
-            batch.append(taken)
-            room -= len(taken[1].images)
+                if not taken and callers > 1 and len(batch) <= callers:
+                    time.sleep(min(MAX_LINGER, LINGER_SHARE * seconds))
+                    taken = self._take(Lane.IMAGES, 0)
+                if not taken:
+                    break
+                batch.append(taken)
+                room -= len(taken[1].images)
         return batch
 
     def _control(self) -> None:
@@ -143,7 +150,11 @@ class Worker:
 
     def _take(self, lane: Lane, wait: float) -> tuple[Delivery, Any] | None:
         while delivery := self._broker.take(lane, self._engine.id, wait):
-            job = msgpack.decode(delivery.body, type=_JOB_TYPES[lane])
+            try:
+                job = msgpack.decode(delivery.body, type=_JOB_TYPES[lane])
+            except DecodeError as error:  # from an API of another release
+                self._reply(delivery, error)
+                continue
             if time.time() > job.deadline:
                 self._reply(delivery, ServiceError("timeout", "The request waited too long."))
             elif delivery.attempt > MAX_ATTEMPTS:
@@ -161,8 +172,13 @@ class Worker:
         elif isinstance(outcome, Exception) and not isinstance(outcome, ServiceError):
             logger.error("job failed", exc_info=outcome)
             outcome = ServiceError("internal_error", "The worker failed. Its log has the cause.")
+        try:
+            body = jobs.pack_reply(outcome)
+        except (TypeError, ValueError) as error:
+            self._reply(delivery, error)
+            return
         metrics.JOBS.labels(outcome.code if isinstance(outcome, ServiceError) else "ok").inc()
-        self._attempt(lambda: self._broker.reply(delivery, jobs.pack_reply(outcome)))
+        self._broker.reply(delivery, body)
 
     def _mark_due(self, task_id: str) -> None:
         with self._wake:
@@ -194,13 +210,17 @@ class Worker:
                 raise
 
     def _beat(self) -> None:
+        """Never touches the store or a cache, whose locks a large task can hold for long."""
         if time.monotonic() > self._hung_after and not self._stopping.is_set():
             _abort("the answering loop has hung")
-        self._broker.announce(self._engine.id, self._info, LIFETIME)
+        self._broker.announce(self._engine.id, self._info)
+        self._stopped.wait(HEARTBEAT)
+
+    def _sweep(self) -> None:
         heads = self._engine.records.heads()
         for cache in (self._engine.catalog.cache, self._engine.encoder.recent):
             cache.retain({NO_TASK, *heads})
         for task_id, head in heads.items():  # finds what a dead worker left undone
             if head.due:
                 self._mark_due(task_id)
-        self._stopped.wait(HEARTBEAT)
+        self._stopping.wait(SWEEP)

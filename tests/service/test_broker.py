@@ -1,5 +1,6 @@
 """The contract that both brokers keep."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -47,10 +48,11 @@ def test_a_reply_to_a_caller_that_has_gone_does_no_harm(broker):
     assert broker.depth(Lane.IMAGES) == 0
 
 
-def test_announcements_expire(broker):
-    broker.announce("stays", b"a", 600)
-    broker.announce("goes", b"b", 0.05)
-    assert eventually(lambda: broker.workers() == {"stays": b"a"})
+def test_a_worker_is_listed_until_it_retires(broker):
+    broker.announce("w", b"info")
+    assert broker.workers() == {"w": b"info"}
+    broker.retire("w")
+    eventually(lambda: not broker.workers(), 20)
 
 
 def test_pixels_are_bounded_in_bytes_and_dropped_by_prefix(broker):
@@ -72,9 +74,24 @@ def test_only_a_dead_workers_job_is_taken_over(redis_server, holder_is_alive):
         one.submit(Lane.IMAGES, b"job")
         one.take(Lane.IMAGES, "first", 1)
         if holder_is_alive:
-            one.announce("first", b"", 600)
+            one.announce("first", b"")
         taken = two.take(Lane.IMAGES, "second", 0.05)
         assert (taken and taken.attempt) == (None if holder_is_alive else 2)
+
+
+def test_threads_of_one_worker_never_get_the_same_job(broker, monkeypatch):
+    monkeypatch.setattr("clipshift.service.broker.redis.RECLAIM_INTERVAL", 0)
+    futures, taken = [broker.submit(Lane.IMAGES, b"%d" % n) for n in range(100)], []
+
+    def work(_):
+        while not all(future.done() for future in futures):
+            if delivery := broker.take(Lane.IMAGES, "w", 0.05):
+                taken.append(int(delivery.body))
+                broker.reply(delivery, b"done")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert sorted(taken) == list(range(100))
 
 
 def test_idling_for_longer_than_the_socket_timeout_breaks_nothing(redis_server, monkeypatch):

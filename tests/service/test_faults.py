@@ -13,27 +13,11 @@ import pytest
 import torch
 from PIL import Image
 
+from clipshift.service.broker import presence
 from clipshift.service.store import Part, RedisStore, Shelf
-from tests.support.cluster import POISON, Cluster, Load, holds_poison
+from tests.support.cluster import POISON, Cluster, Load, holds_poison, metric
 from tests.support.photos import encoded, noise
 from tests.support.servers import error_of, eventually
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with Cluster(tmp_path) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def single(tmp_path):
-    with Cluster(tmp_path, redis=False) as cluster:
-        yield cluster
-
-
-def metric(client, name):
-    lines = client.get("/metrics").text.splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
 
 
 def signal_when_publishing(number, once_committed):
@@ -75,11 +59,15 @@ def test_a_worker_is_killed_as_it_publishes(cluster, once_committed):
         cluster.start("worker")
 
 
+def pause_when_publishing():
+    presence.SILENCE_WHILE_CONNECTED = presence.SILENCE
+    signal_when_publishing(signal.SIGSTOP, once_committed=False)
+
+
 def test_a_paused_worker_wakes_after_losing_its_lease(cluster):
     api, first = cluster.start("api").client, cluster.start("worker")
     with Load(api.wait_until_ready()) as load:
-        prepare = functools.partial(signal_when_publishing, signal.SIGSTOP, False)
-        sleeper = cluster.start("worker", prepare=prepare)
+        sleeper = cluster.start("worker", prepare=pause_when_publishing)
         first.terminate()
         eventually(lambda: api.get("/readyz").status_code == 503)
         stale = api.task(load.task)["version"]

@@ -24,6 +24,11 @@ def holds_poison(pixels):
     return any(image[0].tolist() == [list(POISON)] * len(image[0]) for image in pixels)
 
 
+def metric(client, name):
+    lines = client.get("/metrics").text.splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
+
+
 def _die_of_poison(pixels):
     if holds_poison(pixels):
         os.kill(os.getpid(), signal.SIGKILL)
