@@ -14,7 +14,7 @@ from torch import Tensor
 
 from benchmarks.traffic import print_table
 from clipshift.adapters.encoders import cpu
-from clipshift.adapters.encoders.image_tower import FromPixels
+from clipshift.adapters.encoders.image_tower import FromPixels, lean
 from clipshift.adapters.encoders.loading import load_open_clip
 
 Tower = Callable[[Tensor], object]
@@ -37,20 +37,21 @@ def on_onnx_runtime(network: torch.nn.Module, pixels: Tensor) -> Tower:
 
 def in_int8(network: torch.nn.Module) -> Tower:
     with mock.patch.object(cpu, "has_bfloat16", return_value=False):
-        return cpu.compile_network(network, (224, 224), True, None)
+        return cpu.compile_network(lambda: network, (224, 224), True, None)
 
 
 @torch.no_grad()
 def towers(name: str) -> Iterator[tuple[str, float]]:
     model = load_open_clip(name)[0]
-    network = FromPixels(model.visual, open_clip.get_model_preprocess_cfg(model)).eval()
+    recipe = open_clip.get_model_preprocess_cfg(model)
+    network = FromPixels(lean(model.visual), recipe["mean"], recipe["std"]).eval()
     pixels = torch.randint(256, (cpu.BATCH, 224, 224, 3), dtype=torch.uint8)
     builders: dict[str, Callable[[], Tower]] = {
         "eager torch": lambda: network,
         "torch.compile": lambda: torch.compile(network, options={"freezing": True}),
         "ONNX Runtime": lambda: on_onnx_runtime(network, pixels),
-        "OpenVINO": lambda: cpu.compile_network(network, (224, 224), False, None),
-        "OpenVINO, bf16": lambda: cpu.compile_network(network, (224, 224), True, None),
+        "OpenVINO": lambda: cpu.compile_network(lambda: network, (224, 224), False, None),
+        "OpenVINO, bf16": lambda: cpu.compile_network(lambda: network, (224, 224), True, None),
         "OpenVINO, int8": lambda: in_int8(network),
     }
     for runtime, build in builders.items():

@@ -36,7 +36,7 @@ def fast_precision() -> str:
 
 
 def compile_network(
-    network: nn.Module, size: tuple[int, int], fast: bool, cache: Path | None
+    network: Callable[[], nn.Module], size: tuple[int, int], fast: bool, cache: Path | None
 ) -> Callable[[Tensor], Tensor]:
     """`cache` is a folder for this model alone."""
     precision = fast_precision() if fast else "f32"
@@ -50,7 +50,7 @@ def compile_network(
     if not (saved and saved.exists()):
         example = torch.zeros(2, *size, 3, dtype=torch.uint8)
         with warnings.catch_warnings(action="ignore"):  # the tracer's remarks on constant shapes
-            graph = openvino.convert_model(network, example_input=example, input=[-1, *size, 3])
+            graph = openvino.convert_model(network(), example_input=example, input=[-1, *size, 3])
         if saved:
             _save(graph, saved)
     # Even if it was made just now: saving changes the last bits, and every start should agree.

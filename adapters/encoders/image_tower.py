@@ -1,9 +1,8 @@
 """uint8 pixels to unit embeddings, on the fastest runtime that the device has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -37,17 +36,15 @@ class ImageTower:
 
 
 def build_image_tower(
-    visual: nn.Module,
-    preprocessing: dict[str, Any],
+    network: Callable[[], nn.Module],
+    size: tuple[int, int],
     device: torch.device,
     fast: bool,
     cache: Path | None,
 ) -> ImageTower:
-    side = preprocessing["size"]
-    size = (side, side) if isinstance(side, int) else (side[0], side[1])
-    network = FromPixels(visual, preprocessing).eval()
+    """`network` is called only if `cache`, a folder for this model alone, does not serve."""
     if device.type == "cuda":
-        return ImageTower(cuda.compile_network(network, size, device), size, cuda.BATCH)
+        return ImageTower(cuda.compile_network(network(), size, device), size, cuda.BATCH)
     return ImageTower(cpu.compile_network(network, size, fast, cache), size, cpu.BATCH)
 
 
@@ -57,17 +54,17 @@ class FromPixels(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, visual: nn.Module, preprocessing: dict[str, Any]) -> None:
+    def __init__(self, visual: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
-        self.visual = _lean(visual)
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(preprocessing[name]).view(3, 1, 1))
+        self.visual = visual
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.visual((pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std)
 
 
-def _lean(visual: nn.Module) -> nn.Module:
+def lean(visual: nn.Module) -> nn.Module:
     if type(visual) is ModifiedResNet:
         return LeanResNet(visual)
     return LeanViT(visual) if is_plain_vit(visual) else visual

@@ -12,7 +12,7 @@ from huggingface_hub import snapshot_download
 from open_clip.tokenizer import HFTokenizer
 from open_clip.transformer import QuickGELU
 
-from clipshift.adapters.encoders.image_tower import ImageTower, build_image_tower
+from clipshift.adapters.encoders.image_tower import FromPixels, ImageTower, build_image_tower, lean
 from clipshift.adapters.encoders.modes import NoRandomStart
 from clipshift.adapters.encoders.text_tower import TextTower
 from clipshift.adapters.errors import ModelError
@@ -52,7 +52,10 @@ def load_backbone(name: str, device: str = "auto", cache: Path | None = None) ->
         visual, model.visual = model.visual, None  # so that its weights go once it is compiled
         text = TextTower(model.to(device), tokenizer)
         compiled = cache and cache / "towers" / fingerprint
-        image = build_image_tower(visual, preprocessing, torch.device(device), fast, compiled)
+        network = FromPixels(lean(visual), preprocessing["mean"], preprocessing["std"]).eval()
+        side = preprocessing["size"]
+        size = (side, side) if isinstance(side, int) else (side[0], side[1])
+        image = build_image_tower(lambda: network, size, torch.device(device), fast, compiled)
     except Exception as error:  # open_clip, the hub, torch and OpenVINO each raise their own kinds
         raise ModelError(f"Cannot load the model {name!r} on {device}: {error}") from error
     return Backbone(

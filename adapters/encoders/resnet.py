@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from clipshift.adapters.encoders.attention import attend_once
+
 
 class LeanResNet(nn.Module):
     """Pools for the mean token alone, which saves an eighth of RN50's arithmetic."""
@@ -22,19 +24,8 @@ class LeanResNet(nn.Module):
 
 
 def _pooled(pool: Any, cells: Tensor) -> Tensor:
-    """Attention [B, d] over cells [B, T, W], with their mean as the only query.
-
-    With one query, it is cheaper to carry that back through the key projection, and to mix the
-    tokens before the value projection, than to project every token twice. The keys' bias adds the
-    same to every score, and drops out.
-    """
+    """Attention [B, d] over cells [B, T, W], with their mean as the only query."""
     tokens = torch.cat([cells.mean(1, keepdim=True), cells], 1) + pool.positional_embedding
-    heads, head_width = pool.num_heads, pool.q_proj.out_features // pool.num_heads
-    to_keys, to_values = (
-        projection.weight.view(heads, head_width, -1) for projection in (pool.k_proj, pool.v_proj)
-    )
-    query = pool.q_proj(tokens[:, 0]).view(-1, heads, head_width).transpose(0, 1)  # [H, B, w]
-    probes = (query * head_width**-0.5 @ to_keys).transpose(0, 1)  # [B, H, W]
-    mixed = (probes @ tokens.transpose(1, 2)).softmax(-1) @ tokens  # [B, H, W]
-    values = mixed.transpose(0, 1) @ to_values.transpose(1, 2)  # [H, B, w]
-    return pool.c_proj(values.transpose(0, 1).flatten(1) + pool.v_proj.bias)
+    query, to_keys, to_values = pool.q_proj(tokens[:, 0]), pool.k_proj.weight, pool.v_proj.weight
+    attended = attend_once(query, tokens, to_keys, to_values, pool.num_heads)
+    return pool.c_proj(attended + pool.v_proj.bias)
