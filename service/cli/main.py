@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from clipshift.adapters.cores import keep_threads_within_quota
 from clipshift.adapters.errors import InvalidTask, ModelError
 from clipshift.service.cli.commands import classify, describe, download, evaluate, manage, server
 from clipshift.service.cli.common import InputError, stderr, stdout
@@ -50,6 +51,7 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
+    keep_threads_within_quota()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not crash an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     # It logs each error that it raises, which would show the error twice.
