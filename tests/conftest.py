@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import open_clip
 import pytest
@@ -24,6 +25,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def backbone():
     return load_backbone(MODEL, "cpu", Settings().cache_dir)
+
+
+@pytest.fixture(scope="session")
+def fp32_backbone():
+    """As on a CPU without bf16, for comparisons that rounding would blur."""
+    with mock.patch("clipshift.adapters.encoders.cpu.has_bfloat16", return_value=False):
+        return load_backbone(MODEL, "cpu", Settings().cache_dir)
 
 
 @pytest.fixture(scope="session")

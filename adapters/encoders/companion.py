@@ -43,7 +43,7 @@ def load_companion(device: torch.device, cache: Path | None, side: int = SIDE) -
     fingerprint = f"dinov2-small-{REVISION[:8]}-{side}"
     compiled = cache and cache / "towers" / fingerprint
     try:
-        tower = build_image_tower(lambda: _network(side), (side, side), device, True, compiled)
+        tower = build_image_tower(lambda: _network(side), (side, side), device, False, compiled)
     except Exception as error:  # timm, the hub, torch and OpenVINO each raise their own kinds
         raise ModelError(f"Cannot load the companion {REPOSITORY} on {device}: {error}") from error
     return Companion(fingerprint, tower)

@@ -14,6 +14,11 @@ SETTINGS = {"INFERENCE_PRECISION_HINT": "dynamic"}  # each operation as the grap
 DEEP_CHANNELS = 256
 
 
+def is_convolutional(graph: Any) -> bool:
+    """A transformer has one convolution, which cuts the image into patches."""
+    return sum("Convolution" in node.get_type_name() for node in graph.get_ops()) > 1
+
+
 def round_deep_ones(graph: Any) -> None:
     for node in graph.get_ops():
         if node.get_type_name() == "Convolution":

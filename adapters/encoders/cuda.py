@@ -35,12 +35,16 @@ def compile_network(
     lock = threading.Lock()
 
     def run(pixels: Tensor) -> Tensor:
+        with torch.cuda.device(device):  # each thread starts on the first GPU, and would pin there
+            return on_device(pixels)
+
+    def on_device(pixels: Tensor) -> Tensor:
         # Pinned, so that the host goes on to the next batch while this one is copied.
         count, pinned = len(pixels), pixels.pin_memory()
         if not (fitting := [bucket for bucket in graphs if bucket >= count]):
             return forward(pinned.to(device, non_blocking=True))
         graph, inputs, outputs = graphs[min(fitting)]
-        with lock, torch.cuda.device(device):
+        with lock:
             inputs[:count].copy_(pinned, non_blocking=True)
             graph.replay()
             return outputs[:count].clone()
@@ -52,12 +56,13 @@ def _record(
     forward: Callable[[Tensor], Tensor], size: tuple[int, int]
 ) -> dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]]:
     graphs, pool = {}, torch.cuda.graph_pool_handle()
+    stream = torch.cuda.Stream()  # torch's own for recording stays on the first GPU that used it
     for bucket in reversed(GRAPH_SIZES):  # the largest first, so that the rest fit in its memory
         inputs = torch.zeros(bucket, *size, 3, dtype=torch.uint8, device="cuda")
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):  # libraries set themselves up on first use
+        with torch.cuda.stream(stream):  # libraries set themselves up on first use
             forward(inputs)
         torch.cuda.synchronize()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool=pool):
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool, stream):
             graphs[bucket] = graph, inputs, forward(inputs)
     return graphs

@@ -18,13 +18,13 @@ from clipshift.adapters.encoders.text_tower import TextTower
 from clipshift.adapters.errors import ModelError
 
 OPENAI_MODELS = ("ViT-B-16", "ViT-B-32", "ViT-L-14", "RN50")
-FAST = "+fast"  # after a name: lower precision on a CPU. Scores change, so it is another model.
+FAST = "+fast"  # after a name: on a CPU, also take the shortcuts that cost some accuracy
 
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
     name: str
-    fingerprint: str  # of the weights and preprocessing, so the same on every device
+    fingerprint: str  # of the weights and preprocessing, so the same at any precision
     preprocessing: dict[str, Any]
     image: ImageTower
     text: TextTower
@@ -60,7 +60,7 @@ def load_backbone(name: str, device: str = "auto", cache: Path | None = None) ->
         raise ModelError(f"Cannot load the model {name!r} on {device}: {error}") from error
     return Backbone(
         name=name,
-        fingerprint=fingerprint + FAST * fast,
+        fingerprint=fingerprint,
         preprocessing=preprocessing,
         text=text,
         image=image,

@@ -112,7 +112,7 @@ class TextTower:
     def _bfloat16_blocks(self) -> nn.ModuleList | None:
         """A copy for training, where the hardware makes it faster. Residuals stay in fp32."""
         if self._device.type == "cuda":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            native = torch.cuda.get_device_capability(self._device) >= (8, 0)  # Ampere
         else:
             native = cpu.has_bfloat16()
         if not native:

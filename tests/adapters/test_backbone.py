@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import open_clip
@@ -24,9 +25,22 @@ def plain_open_clip(model):
     return model.encode_image(((PIXELS / 255 - mean) / std).permute(0, 3, 1, 2), normalize=True)
 
 
-def test_embeddings_are_open_clips_with_quick_gelu(backbone, reference):
-    assert (backbone.image(PIXELS) - plain_open_clip(reference[0])).abs().max() < 1e-4
-    assert backbone.logit_scale == pytest.approx(100)
+def test_embeddings_are_open_clips_with_quick_gelu(fp32_backbone, reference):
+    assert (fp32_backbone.image(PIXELS) - plain_open_clip(reference[0])).abs().max() < 1e-4
+    assert fp32_backbone.logit_scale == pytest.approx(100)
+
+
+@pytest.mark.skipif(not cpu.has_bfloat16(), reason="needs bf16")
+def test_a_vit_runs_in_bf16_and_is_still_the_same_model(backbone, fp32_backbone):
+    assert backbone.fingerprint == fp32_backbone.fingerprint == "5958ad60708ba5a3862c5b3efadb4c9a"
+    assert 1e-3 < (backbone.image(PIXELS) - fp32_backbone.image(PIXELS)).norm(dim=1).max() < 0.04
+
+
+def test_an_embedding_does_not_depend_on_its_batch_mates(backbone):
+    alone = torch.cat([backbone.image(image[None]) for image in PIXELS])
+    for copies in (1, 2, 4):
+        together = backbone.image(PIXELS.repeat(copies, 1, 1, 1))
+        assert torch.allclose(together, alone.repeat(copies, 1), atol=1e-5)
 
 
 @pytest.mark.parametrize(("bf16", "least", "most"), [(False, 0, 5e-5), (True, 5e-4, 5e-3)])
@@ -82,7 +96,7 @@ def folder(tmp_path):
     return write
 
 
-def test_the_fingerprint_follows_weights_activation_and_fast(folder, tmp_path):
+def test_the_fingerprint_follows_weights_and_activation_but_not_precision(folder, tmp_path):
     def load(name):
         return load_backbone(name, "cpu", tmp_path / "cache")
 
@@ -91,9 +105,10 @@ def test_the_fingerprint_follows_weights_activation_and_fast(folder, tmp_path):
     assert torch.equal(first.image(PIXELS), from_cache.image(PIXELS))
     fast = load(folder() + "+fast")
     assert torch.cosine_similarity(fast.image(PIXELS), first.image(PIXELS)).min() > 0.999
-    others = [fast, load(folder(seed=1)), load(folder(quick_gelu=True))]
-    assert len({model.fingerprint for model in [first, *others]}) == 4
-    assert not torch.allclose(others[1].image(PIXELS), first.image(PIXELS), atol=0.01)
+    assert fast.fingerprint == first.fingerprint
+    others = [load(folder(seed=1)), load(folder(quick_gelu=True))]
+    assert len({model.fingerprint for model in [first, *others]}) == 3
+    assert not torch.allclose(others[0].image(PIXELS), first.image(PIXELS), atol=0.01)
 
 
 def test_a_new_graph_replaces_the_outdated_one(folder, tmp_path, monkeypatch):
@@ -102,6 +117,38 @@ def test_a_new_graph_replaces_the_outdated_one(folder, tmp_path, monkeypatch):
     load_backbone(folder(), "cpu", tmp_path / "cache")
     (kept,) = (tmp_path / "cache").rglob("*.xml")
     assert kept.parent.name.startswith("99-")
+
+
+def zero_a_part(path):
+    content = path.read_bytes()
+    middle = len(content) // 2
+    path.write_bytes(content[:middle] + bytes(middle // 2) + content[middle + middle // 2 :])
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+@pytest.mark.parametrize("damage", [zero_a_part, cut_short, Path.unlink])
+def test_any_damaged_file_in_the_cache_is_made_again(folder, tmp_path, damage):
+    name, cache = folder(), tmp_path / "cache"
+
+    def embeddings():
+        model = load_backbone(name, "cpu", cache)
+        return torch.cat([model.image(PIXELS), model.text.embed(TEXTS)])
+
+    expected = embeddings()
+    sizes = {path: path.stat().st_size for path in cache.glob("*/*/*/*")}
+    assert {"tower.bin", "tower.xml"} < {path.name for path in sizes}
+    for path, size in sizes.items():
+        damage(path)
+        assert torch.equal(embeddings(), expected)
+        assert path.stat().st_size == pytest.approx(size, rel=0.05)
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(folder, tmp_path):
+    (tmp_path / "cache").write_text("a file in its way")
+    assert load_backbone(folder(), "cpu", tmp_path / "cache").image(PIXELS).shape == (5, 32)
 
 
 @pytest.mark.parametrize(
