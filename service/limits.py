@@ -6,6 +6,7 @@ REQUEST_BYTES = 256 * MB  # a body of images, or a snapshot
 SPEC_BYTES = 16 * MB  # any other body
 IMAGE_BYTES = 64 * MB
 IMAGE_PIXELS = 128_000_000
+IMAGE_MEMORY = 2_100 * MB  # to decode one
 ASPECT_RATIO = 100
 IMAGES_PER_REQUEST = 256
 

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +19,14 @@ from clipshift.service.api import metrics
 from clipshift.service.api.failures import problem
 from clipshift.service.api.schema import ImageFailure
 from clipshift.service.errors import ServiceError
-from clipshift.service.images import decoding
+from clipshift.service.images import budget, decoding
 from clipshift.service.spec import Model, parse
 
 SMALL_BODY = 128_000  # bytes of JSON that parse sooner than a thread could take them
 
-# Its own pool, which bounds the memory of decoding and leaves the shared one free for probes.
-_decoders = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "decode")
+_THREADS = min(16, os.cpu_count() or 1)
+# Images that wait for memory hold only their own lane's threads, and none that probes need.
+_decoders = {lane: ThreadPoolExecutor(_THREADS, "decode") for lane in budget.LANES}
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,20 @@ class Upload:
     content: bytes | str  # text is base64 or a data URI
     filename: str | None = None
 
-    def decode(self, recipe: jobs.Preprocessing) -> jobs.Image | ServiceError:
+    async def decode(self, recipe: jobs.Preprocessing) -> jobs.Image | ServiceError:
         try:
-            data = _from_base64(self.content) if isinstance(self.content, str) else self.content
-            return decoding.decode(data, recipe)
+            started = _decoders[budget.LANES[0]].submit(self._start, recipe)
+            outcome = await asyncio.wrap_future(started)
+            return await asyncio.wrap_future(outcome) if isinstance(outcome, Future) else outcome
         except ServiceError as error:
             return error
+
+    def _start(self, recipe: jobs.Preprocessing) -> jobs.Image | Future[jobs.Image]:
+        """Decodes a small image at once, and hands a larger one on."""
+        data = _from_base64(self.content) if isinstance(self.content, str) else self.content
+        if (lane := decoding.lane_of(data)) is budget.LANES[0]:
+            return decoding.decode(data, recipe)
+        return _decoders[lane].submit(decoding.decode, data, recipe)
 
 
 def _from_base64(text: str) -> bytes:
@@ -54,11 +63,15 @@ def _from_base64(text: str) -> bytes:
 async def decode_each(
     uploads: Sequence[Upload], recipe: jobs.Preprocessing
 ) -> list[jobs.Image | ServiceError]:
-    loop = asyncio.get_running_loop()
+    # A request queues only enough to fill the threads, so that others get in between its images.
+    queued = asyncio.Semaphore(2 * _THREADS)
+
+    async def decode(upload: Upload) -> jobs.Image | ServiceError:
+        async with queued:
+            return await upload.decode(recipe)
+
     with metrics.STAGE_SECONDS.labels("decode").time():
-        return await asyncio.gather(
-            *(loop.run_in_executor(_decoders, upload.decode, recipe) for upload in uploads)
-        )
+        return await asyncio.gather(*map(decode, uploads))
 
 
 async def decode_all(

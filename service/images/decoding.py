@@ -1,22 +1,25 @@
 """From an uploaded file to the pixels that a model expects, as a person would see them."""
 
-import functools
 import hashlib
-import io
+import re
+import traceback
+from collections.abc import Callable
+from contextlib import closing
+from typing import TypeVar
 
-import numpy as np
-import pillow_heif
-from PIL import Image, ImageCms, UnidentifiedImageError
+from PIL import Image
 
 from clipshift.service import jobs, limits
 from clipshift.service.errors import ServiceError
-from clipshift.service.images.geometry import load_upright, resize
+from clipshift.service.images import budget, colours, containers, formats, geometry, readers, tiff
+from clipshift.service.images.source import Source
 from clipshift.service.jobs import Preprocessing
 
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+Result = TypeVar("Result")
 
-pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
+RECIPE = 3  # raise it when a file's pixels change: caches are keyed on it
+
+_SAID_OF_CUT_FILES = re.compile("truncated|not enough (image )?data|EOF", re.IGNORECASE)
 
 
 def identify(data: bytes) -> str:
@@ -24,74 +27,80 @@ def identify(data: bytes) -> str:
 
 
 def decode(data: bytes, recipe: Preprocessing) -> jobs.Image:
+    """Waits while other threads have the memory that this image needs."""
+
+    def pixels_of(source: Source) -> bytes:
+        with budget.lane_for(source.pixels).taking(source.memory):
+            return _render(source, recipe)
+
+    return jobs.Image(identify(data), _read(data, pixels_of, geometry.least_side(recipe)))
+
+
+def check_is_image(data: bytes) -> None:
+    """Raises what `decode` would, as far as the file's headers show it. No pixel is decoded."""
+    lane_of(data)
+
+
+def lane_of(data: bytes) -> budget.Lane:
+    """Where `decode` would wait, for callers who give each lane its own threads."""
+    return _read(data, lambda source: budget.lane_for(source.pixels))
+
+
+def _render(source: Source, recipe: Preprocessing) -> bytes:
+    image, frame = geometry.turn_upright(source.load(), source.size, source.reduction)
+    with closing(image):
+        resized = geometry.resize(colours.flatten(image), frame, recipe)
+        shown = colours.to_srgb(resized, image.info.get("icc_profile"))
+        return geometry.pad(shown, recipe).tobytes()
+
+
+def _read(data: bytes, use: Callable[[Source], Result], least_side: int = 1) -> Result:
+    """Bad metadata never refuses a picture: a file that fails is tried again without it."""
     if len(data) > limits.IMAGE_BYTES:
         raise _too_large(f"{limits.IMAGE_BYTES // limits.MB} MB")
-    try:
-        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
-            _check_size(*image.size)
-            frame = load_upright(image, recipe)
-            resized = resize(_flatten(image), frame, recipe)
-            pixels = _to_srgb(resized, image.info.get("icc_profile")).tobytes()
-    except ServiceError:
-        raise
-    except UnidentifiedImageError as error:
-        message = f"This is not an image in a supported format ({', '.join(FORMATS)})."
-        raise ServiceError("invalid_image", message if data else "The file is empty.") from error
-    except Image.DecompressionBombError as error:
-        raise _too_large(f"{limits.IMAGE_PIXELS:,} pixels") from error
-    except Exception as error:  # each decoder has its own kinds
-        if "truncated" in str(error).lower():
-            raise ServiceError("truncated_image", "The file ends before the image does.") from error
-        raise ServiceError("invalid_image", f"The image is damaged: {error}") from error
-    return jobs.Image(identify(data), pixels)
+    format = formats.recognise(data)
+    if containers.is_cut(format, data):
+        raise _truncated()
+    refusals = []
+    for forgiving in (False, True):
+        try:
+            return use(_within_limits(_open(format, data, least_side, forgiving)))
+        except ServiceError:
+            raise
+        except Exception as error:  # each decoder has its own kinds
+            traceback.clear_frames(error.__traceback__)  # they hold the pixels so far
+            refusals.append(_refusal(format, error))
+    raise refusals[0]
+
+
+def _open(format: str, data: bytes, least_side: int, forgiving: bool) -> Source:
+    if format == "TIFF":
+        return tiff.open_image(data, with_pillow=not forgiving)
+    read = containers.without_metadata(format, data) if forgiving else data
+    return readers.open_image(format, read, least_side)
+
+
+def _within_limits(source: Source) -> Source:
+    if source.pixels > limits.IMAGE_PIXELS:
+        raise _too_large(f"{limits.IMAGE_PIXELS:,} pixels")
+    if max(source.size) > limits.ASPECT_RATIO * min(source.size):
+        raise _too_large(f"{limits.ASPECT_RATIO}:1 on the ratio of its sides")
+    if source.memory > limits.IMAGE_MEMORY:
+        raise _too_large(f"{limits.IMAGE_MEMORY // limits.MB:,} MB of memory for its decoding")
+    return source
+
+
+def _refusal(format: str, error: Exception) -> ServiceError:
+    if isinstance(error, Image.DecompressionBombError):
+        return _too_large(f"{limits.IMAGE_PIXELS:,} pixels")
+    if isinstance(error, EOFError) or _SAID_OF_CUT_FILES.search(str(error)):
+        return _truncated()
+    return ServiceError("invalid_image", f"This {format} image cannot be decoded: {error}")
 
 
 def _too_large(limit: str) -> ServiceError:
     return ServiceError("image_too_large", f"The image exceeds the limit of {limit}.")
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > limits.IMAGE_PIXELS:
-        raise _too_large(f"{limits.IMAGE_PIXELS:,} pixels")
-    if max(width, height) > limits.ASPECT_RATIO * min(width, height):
-        raise _too_large(f"{limits.ASPECT_RATIO}:1 on the ratio of its sides")
-
-
-def _flatten(image: Image.Image) -> Image.Image:
-    """8 bits a channel, with transparency on white. Palettes go now, since they resize badly."""
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _to_8_bit_grey(image)
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-    return image if image.mode in ("RGB", "L", "CMYK") else image.convert("RGB")
-
-
-def _to_8_bit_grey(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    values = np.asarray(image)
-    # Only 16-bit files say what white is. 32-bit ones take the narrowest usual range that fits.
-    peak = 65535 if image.mode.startswith("I;16") else np.nanmax(values)
-    white = next((level for level in (1, 255, 65535) if peak <= level), peak)
-    grey = np.nan_to_num(values * np.float32(255 / white)).clip(0, 255).round().astype(np.uint8)
-    if (transparent := image.info.get("transparency")) is not None:
-        grey[values == transparent] = 255
-    return Image.fromarray(grey)
-
-
-def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    if profile and (transform := _colour_transform(profile, image.mode)):
-        return transform.apply(image)
-    return image.convert("RGB")
-
-
-@functools.lru_cache(maxsize=8)
-def _colour_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    try:
-        source = ImageCms.getOpenProfile(io.BytesIO(profile))
-        if mode == "L" or "sRGB" in ImageCms.getProfileDescription(source):
-            return None
-        srgb = ImageCms.createProfile("sRGB")
-        return ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
-    except ImageCms.PyCMSError:  # viewers, too, ignore a profile that they cannot use
-        return None
+def _truncated() -> ServiceError:
+    return ServiceError("truncated_image", "The file ends before the image does.")

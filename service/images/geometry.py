@@ -1,5 +1,6 @@
 """Which part of a picture the model sees, whatever size the file was decoded at."""
 
+from contextlib import closing
 from dataclasses import dataclass
 
 from PIL import ExifTags, Image, ImageOps
@@ -11,6 +12,19 @@ from clipshift.service.jobs import Preprocessing
 DRAFT_MARGIN = 3
 # The EXIF orientations that carry the stored right or bottom edge to the left, and to the top.
 TO_THE_LEFT, TO_THE_TOP = (2, 3, 6, 7), (3, 4, 7, 8)
+SIDEWAYS = (5, 6, 7, 8)
+# A centre crop would drop most of a picture that is longer than this, so it is shown whole.
+LONGEST_CROPPED = 2
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 Span = tuple[float, float]  # from and to, in pixels of the full size
 
@@ -26,20 +40,31 @@ class Frame:
     top: float = 0
 
 
-def load_upright(image: Image.Image, recipe: Preprocessing) -> Frame:
-    """Decode all of `image` in place, at the smallest size that suits the model."""
-    (width, height), side = image.size, DRAFT_MARGIN * max(recipe.height, recipe.width)
-    draft = image.draft(None, (side, side))
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    ImageOps.exif_transpose(image, in_place=True)
-    if not draft:
-        return Frame(*image.size)
-    reduction = round(width / draft[1][2])
-    if orientation in (5, 6, 7, 8):
-        width, height = height, width
+def least_side(recipe: Preprocessing) -> int:
+    return DRAFT_MARGIN * max(recipe.height, recipe.width)
+
+
+def turn_upright(
+    image: Image.Image, full_size: tuple[int, int], reduction: int
+) -> tuple[Image.Image, Frame]:
+    """Closes `image` if it turns it, so that a large picture is not held twice."""
+    # Not ImageOps.exif_transpose: that writes the EXIF back, and fails on a tag of the wrong type.
+    if (orientation := _orientation(image)) in _TURNS:
+        with closing(image) as stored:
+            image = stored.transpose(_TURNS[orientation])
+    if reduction == 1:
+        return image, Frame(*image.size)
+    width, height = reversed(full_size) if orientation in SIDEWAYS else full_size
     left = image.width - width / reduction if orientation in TO_THE_LEFT else 0
     top = image.height - height / reduction if orientation in TO_THE_TOP else 0
-    return Frame(width, height, reduction, left, top)
+    return image, Frame(width, height, reduction, left, top)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif()[ExifTags.Base.Orientation])
+    except Exception:  # none, or junk of any kind, which viewers ignore too
+        return 1
 
 
 def resize(image: Image.Image, frame: Frame, recipe: Preprocessing) -> Image.Image:
@@ -54,12 +79,16 @@ def resize(image: Image.Image, frame: Frame, recipe: Preprocessing) -> Image.Ima
 
     if recipe.resize_mode == "squash":
         return cut(wanted, (0, frame.width), (0, frame.height))
-    if recipe.resize_mode == "longest":
+    if recipe.resize_mode == "longest" or max(ratios) > LONGEST_CROPPED * min(ratios):
         width, height = (max(1, round(length / max(ratios))) for length in full)
-        whole = cut((width, height), (0, frame.width), (0, frame.height)).convert("RGB")
-        return ImageOps.pad(whole, wanted, resample, (recipe.fill,) * 3)
+        return cut((width, height), (0, frame.width), (0, frame.height))
     across, down = (_centre(*sides, min(ratios)) for sides in zip(full, wanted, strict=True))
     return cut(wanted, across, down)
+
+
+def pad(image: Image.Image, recipe: Preprocessing) -> Image.Image:
+    wanted = recipe.width, recipe.height
+    return image if image.size == wanted else ImageOps.pad(image, wanted, color=(recipe.fill,) * 3)
 
 
 def _centre(length: int, wanted: int, shrink: float) -> Span:

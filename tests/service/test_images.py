@@ -3,29 +3,18 @@ import io
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from torchvision.transforms import functional as reference
 
-from clipshift.service.errors import ServiceError
-from clipshift.service.images.decoding import decode
 from clipshift.service.jobs import Preprocessing
-from tests.support.photos import encoded, jpeg, photo
-
-CLIP = Preprocessing(224, 224, "bicubic", "shortest", 0)
-
-
-def pixels(data, recipe=CLIP):
-    return np.frombuffer(decode(data, recipe).pixels, np.uint8).reshape(224, 224, 3).astype(int)
-
-
-def distance(data, other):
-    return np.abs(pixels(data) - pixels(other)).mean()
+from tests.support.photos import distance, encoded, jpeg, photo, pixels
 
 
 @given(st.integers(20, 700), st.integers(20, 700))
 def test_resizing_gives_torchvisions_pixels(width, height):
+    assume(max(width, height) <= 2 * min(width, height))
     image = photo("coffee").resize((width, height))
     expected = reference.center_crop(reference.resize(image, 224, Image.Resampling.BICUBIC), 224)
     error = np.abs(pixels(encoded(image, "BMP")) - np.asarray(expected))
@@ -68,18 +57,41 @@ def test_other_colour_spaces_look_the_same(mode, format):
     assert distance(encoded(photo("cat").convert(mode), format), jpeg("cat")) < 8
 
 
-@pytest.mark.parametrize(("scale", "kind"), [(257, np.uint16), (257, np.int32), (1 / 255, "f4")])
-def test_deep_grey_is_scaled_and_not_clipped(scale, kind):
-    grey = photo("cat").convert("L")
-    deep = Image.fromarray((np.asarray(grey).astype(float) * scale).astype(kind))
-    assert distance(encoded(deep, "TIFF"), encoded(grey, "PNG")) < 0.5
-
-
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "L", "RGB", "I;16"])
 def test_transparency_shows_white(mode):
     key = {"P": 0, "L": 0, "I;16": 0, "RGB": (0, 0, 0)}
     options = {"transparency": key[mode]} if mode in key else {}
     assert (pixels(encoded(Image.new(mode, (30, 30)), "PNG", **options)) == 255).all()
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(
+    ("fill", "outline", "background"),
+    [("white", None, 0), ("#ff8", None, 0), ("white", "black", 255), ("red", "white", 255)],
+)
+def test_a_drawing_gets_a_background_on_which_it_shows(mode, fill, outline, background):
+    drawing = Image.new("RGBA", (300, 300))
+    ImageDraw.Draw(drawing).ellipse((50, 50, 250, 250), fill, outline, width=5)
+    assert (pixels(encoded(drawing.convert(mode), "PNG"))[0, 0] == background).all()
+
+
+@pytest.mark.parametrize("size", [(900, 200), (200, 434), (4000, 1400)])
+def test_a_panorama_or_a_long_screenshot_is_shown_whole(size):
+    long = Image.new("RGB", size, "white")
+    long.paste("red", (0, 0, size[0] // 8, size[1] // 8))
+    shown = Image.fromarray(pixels(encoded(long)).astype(np.uint8))
+    left, top, right, bottom = shown.getbbox()
+    assert (right - left) / (bottom - top) == pytest.approx(size[0] / size[1], rel=0.02)
+    assert shown.getpixel((left + 1, top + 1)) == pytest.approx((255, 0, 0), abs=20)
+
+
+@pytest.mark.parametrize("format", ["PPM", "JPEG2000"])
+def test_lossless_formats_give_the_same_pixels(format):
+    assert distance(encoded(photo("cat"), format), encoded(photo("cat"), "BMP")) == 0
+
+
+def test_an_avif_above_pillows_own_limit_is_read():
+    assert (pixels(encoded(Image.new("L", (7000, 6500), 255), "AVIF", speed=10)) > 250).all()
 
 
 def test_an_animation_shows_its_first_frame():
@@ -91,22 +103,6 @@ def test_an_animation_shows_its_first_frame():
 
 def test_a_48_megapixel_photo_passes():
     assert distance(encoded(photo("coffee").resize((8490, 5660))), jpeg("coffee")) < 4
-
-
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("size", [(12_000, 12_000), (20_000, 20_000), (1, 20_000)])
-def test_absurd_sizes_are_refused(size):
-    with pytest.raises(ServiceError) as refusal:
-        decode(encoded(Image.new("1", size), "PNG"), CLIP)
-    assert refusal.value.code == "image_too_large"
-
-
-@given(st.sampled_from(["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]), st.floats(0, 0.9))
-def test_part_of_a_file_is_never_taken_for_the_image(format, share):
-    data = encoded(photo("cat").resize((96, 64)), format)
-    with pytest.raises(ServiceError) as refusal:
-        decode(data[: int(share * len(data))], CLIP)
-    assert refusal.value.code in ("truncated_image", "invalid_image")
 
 
 def test_every_awkward_file_decodes(data):

@@ -18,7 +18,6 @@ from clipshift.service.worker import tensors
 from clipshift.service.worker.task import describe_model
 from clipshift.service.worker.views import encode_views, in_groups
 
-RECIPE = 2  # raise it when decoding changes what a file's pixels are
 GROUP = 32
 
 
@@ -47,7 +46,7 @@ class Library:
     def __init__(self, backbone: Backbone, cache_dir: Path) -> None:
         self._backbone, self._cache = backbone, _Cache(cache_dir)
         self._recipe = describe_model(backbone).preprocessing
-        self._kind = f"{RECIPE}/{backbone.fingerprint}"
+        self._kind = f"{decoding.RECIPE}/{backbone.fingerprint}"
         self._paths: dict[str, Path] = {}
         self._pool = ThreadPoolExecutor(torch.get_num_threads())
 
