@@ -2,8 +2,10 @@
 
 MB = 2**20
 
-REQUEST_BYTES = 256 * MB  # a body of images, or a snapshot
+REQUEST_BYTES = 256 * MB  # a body of images
+SNAPSHOT_BYTES = 950 * MB  # taken or imported. SQLite holds no larger value
 SPEC_BYTES = 16 * MB  # any other body
+SLOWEST_BYTES_PER_SECOND = 1024  # of a client that sends a body or reads a reply
 IMAGE_BYTES = 64 * MB
 IMAGE_PIXELS = 128_000_000
 IMAGE_MEMORY = 2_100 * MB  # to decode one

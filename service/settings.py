@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import platformdirs
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from clipshift.service.redis_url import normalised
 
 DEFAULT_MODEL = "ViT-B-16"
 
@@ -36,8 +38,9 @@ class Settings(BaseSettings):
 
     data_dir: Path = platformdirs.user_data_path("clipshift")
     cache_dir: Path = platformdirs.user_cache_path("clipshift")
-    redis_url: str | None = None
-    store_url: str | None = None
+    redis_password: SecretStr = SecretStr("")  # taken literally, for URLs that have none
+    redis_url: str | None = Field(None, repr=False)
+    store_url: str | None = Field(None, repr=False)
 
     model: Names = Field([DEFAULT_MODEL], min_length=1)
     device: str = "auto"
@@ -47,9 +50,15 @@ class Settings(BaseSettings):
     pixel_cache_mb: int = Field(512, ge=0)
 
     request_timeout: float = Field(300, gt=0)
+    client_timeout: float = Field(20, gt=0)
     max_pending_images: int = Field(2048, ge=1)
     max_pending_mb: int = Field(1024, ge=1)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("redis_url", "store_url")
+    @classmethod
+    def _with_password(cls, url: str | None, info: ValidationInfo) -> str | None:
+        return url and normalised(url, info.data["redis_password"].get_secret_value())
 
 
 def is_loopback(host: str) -> bool:

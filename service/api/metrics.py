@@ -82,6 +82,7 @@ class SharedState(Collector):
         return [depth, GaugeMetricFamily("clipshift_workers", "Live.", len(self.broker.workers()))]
 
     def _tasks(self) -> list[GaugeMetricFamily]:
+        self.records.store.ping()
         gauges = {
             name: GaugeMetricFamily(f"clipshift_task_{name}", text, labels=["task"])
             for name, text in _TASK_GAUGES.items()

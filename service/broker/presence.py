@@ -47,6 +47,7 @@ class Presence:
         self._redis.pexpire(_info_key(worker), round(1000 * FAREWELL))
 
     def workers(self) -> dict[str, bytes]:
+        self._redis.srem(WORKERS, "")  # a write, since a replica's list of workers is of no use
         alive = {}
         for worker in map(bytes.decode, self._redis.smembers(WORKERS)):
             info, beat = self._redis.mget(_info_key(worker), _beat_key(worker))

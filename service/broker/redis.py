@@ -7,10 +7,11 @@ import uuid
 from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from redis import RedisError, ResponseError
 
+from clipshift.service import redis_pieces
 from clipshift.service.broker.base import Delivery, Lane
 from clipshift.service.broker.presence import Presence
 from clipshift.service.errors import ServiceError, unavailable_on
@@ -52,6 +53,7 @@ end
 # A script, because a full Redis lets one go on writing once it has freed something.
 _REPLY = """
 redis.call('XDEL', KEYS[1], ARGV[2]); redis.call('XACK', KEYS[1], ARGV[1], ARGV[2])
+redis.call('DEL', KEYS[3])
 redis.call('RPUSH', KEYS[2], ARGV[3]); redis.call('EXPIRE', KEYS[2], ARGV[4])
 """
 
@@ -66,6 +68,7 @@ class _Receipt(NamedTuple):
     entry: bytes
     mailbox: bytes
     ticket: bytes
+    pieces: bytes  # the list that holds a large body, if any
 
 
 class RedisBroker:
@@ -92,14 +95,18 @@ class RedisBroker:
             self._waiting.pop(ticket, None)
             if future.cancelled() or future.exception():
                 self._withdrawals.submit(self._redis.xdel, _stream(lane), entry)
+                self._withdrawals.submit(self._redis.unlink, pieces)
 
+        pieces = redis_pieces.upload(self._redis, body) if redis_pieces.is_large(len(body)) else ""
         ticket = uuid.uuid4().bytes
         future = self._waiting[ticket] = Future()
         try:
-            fields = {"body": body, "mailbox": self._mailbox, "ticket": ticket}
-            entry = self._redis.xadd(_stream(lane), fields)
+            fields: dict[str, str | bytes] = {"pieces": pieces} if pieces else {"body": body}
+            sender = {"mailbox": self._mailbox, "ticket": ticket}
+            entry = self._redis.xadd(_stream(lane), fields | sender)
         except RedisError:
             del self._waiting[ticket]
+            self._withdrawals.submit(self._redis.unlink, pieces)
             raise
         future.add_done_callback(withdraw)
         return future
@@ -148,7 +155,7 @@ class RedisBroker:
             with contextlib.suppress(ResponseError):  # another worker was first
                 self._redis.xgroup_create(_stream(lane), GROUP, id="0", mkstream=True)
             read = self._redis.xreadgroup(GROUP, worker, {_stream(lane): ">"}, 1)
-        return _delivery(lane, *read[0][1][0]) if read else None
+        return self._delivery(lane, *read[0][1][0]) if read else None
 
     def _reclaim(self, lane: Lane, worker: str) -> Delivery | None:
         """Take over a dead worker's job, or one that was sent to this worker and never came."""
@@ -169,12 +176,23 @@ class RedisBroker:
                 for _, fields in self._redis.xclaim(
                     stream, GROUP, worker, idle, [entry], retrycount=attempt
                 ):
-                    return _delivery(lane, entry, fields, attempt)
+                    return self._delivery(lane, entry, fields, attempt)
         for consumer in self._redis.xinfo_consumers(stream, GROUP):
             if not consumer["pending"] and consumer["idle"] > 1000 * REPLY_LIFETIME:
                 self._redis.xgroup_delconsumer(stream, GROUP, consumer["name"])
         self._next_reclaim[lane] = time.monotonic() + RECLAIM_INTERVAL
         return None
+
+    def _delivery(
+        self, lane: Lane, entry: bytes, fields: dict[bytes, bytes], attempt: int = 1
+    ) -> Delivery | None:
+        pieces = fields.get(b"pieces", b"")
+        body = redis_pieces.download(self._redis, pieces) if pieces else fields[b"body"]
+        if body is None:  # withdrawn just now, or its caller is long dead
+            self._redis.xdel(_stream(lane), entry)
+            return None
+        receipt = _Receipt(entry, fields[b"mailbox"], fields[b"ticket"], pieces)
+        return Delivery(lane, body, receipt, attempt)
 
     def reply(self, delivery: Delivery, body: bytes) -> None:
         self._send(delivery.lane, cast(_Receipt, delivery.receipt), body)
@@ -183,7 +201,7 @@ class RedisBroker:
         """A caller ignores a second copy of a reply, whereas few jobs may be done twice."""
         arguments = GROUP, receipt.entry, receipt.ticket + body, REPLY_LIFETIME
         try:
-            self._redis.eval(_REPLY, 2, _stream(lane), receipt.mailbox, *arguments)
+            self._redis.eval(_REPLY, 3, _stream(lane), receipt.mailbox, receipt.pieces, *arguments)
         except RedisError:
             self._unsent.append((lane, receipt, body))
         else:
@@ -223,8 +241,3 @@ class RedisBroker:
         self._closed.set()
         self._withdrawals.shutdown()
         self._presence.close()
-
-
-def _delivery(lane: Lane, entry: bytes, fields: dict[bytes, Any], attempt: int = 1) -> Delivery:
-    receipt = _Receipt(entry, fields[b"mailbox"], fields[b"ticket"])
-    return Delivery(lane, fields[b"body"], receipt, attempt)

@@ -23,6 +23,9 @@ Writes = dict[Shelf, dict[str, bytes | None]]  # None deletes a key
 
 
 class Store(Protocol):
+    def ping(self) -> None:
+        """Fails if the store is down or read-only. One that is only full can still be emptied."""
+
     def heads(self) -> dict[str, bytes]: ...
 
     def head(self, task: str) -> bytes | None: ...

@@ -1,14 +1,21 @@
 """The store in one SQLite file."""
 
 import json
+import logging
 import sqlite3
 import threading
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from clipshift.service.errors import SetupError, unavailable_on
 from clipshift.service.store.base import FORMAT, Shelf, Writes, check_format
+
+logger = logging.getLogger(__name__)
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -19,6 +26,7 @@ CREATE TABLE IF NOT EXISTS items (
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+BUSY_TIMEOUT_MS = 5000  # longer than any read of our own
 
 _guarded = unavailable_on(sqlite3.OperationalError, "store")
 
@@ -26,28 +34,65 @@ _guarded = unavailable_on(sqlite3.OperationalError, "store")
 class SqliteStore:
     def __init__(self, path: Path | None) -> None:
         """Without a path the store lives in memory."""
-        self._lock = threading.Lock()
+        self._path, self._lock = path, threading.Lock()
+        self._idle_readers: deque[sqlite3.Connection] = deque()
+        self._log_is_held = False
         try:
-            if path:
-                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                path.touch(mode=0o600)
-            self._db = sqlite3.connect(
-                path or ":memory:", check_same_thread=False, isolation_level=None, timeout=30
-            )
-            if found := self._db.execute("PRAGMA user_version").fetchone()[0]:
-                check_format(found)
-            else:
-                self._db.executescript(_SCHEMA)
-            self._db.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-            )
+            with ExitStack() as stack:
+                if path:
+                    stack.enter_context(_sole_use(path))
+                self._db = stack.enter_context(closing(self._connect()))
+                self._prepare()
+                self._resources = stack.pop_all()
         except (OSError, sqlite3.Error) as error:
             raise SetupError(f"Cannot open the store {path}: {error}") from error
 
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(
+            self._path or ":memory:",
+            check_same_thread=False,
+            isolation_level=None,
+            timeout=BUSY_TIMEOUT_MS / 1000,
+        )
+
+    def _prepare(self) -> None:
+        if found := self._db.execute("PRAGMA user_version").fetchone()[0]:
+            check_format(found)
+        else:
+            self._db.executescript(_SCHEMA)
+        self._db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+        )
+        if not self._db.execute("PRAGMA auto_vacuum").fetchone()[0]:
+            try:  # a file must be rebuilt once before it can give back its free pages
+                self._db.executescript("PRAGMA auto_vacuum = FULL; VACUUM;")
+            except sqlite3.OperationalError as error:
+                logger.warning("the store will not shrink until a later start: %s", error)
+        self._empty_log()
+
+    @contextmanager
+    def _reader(self) -> Iterator[sqlite3.Connection]:
+        """A connection of its own, so that a read waits for no other task's large commit."""
+        if not self._path:
+            with self._lock:
+                yield self._db
+            return
+        try:
+            reader = self._idle_readers.pop()
+        except IndexError:
+            reader = self._resources.enter_context(closing(self._connect()))
+        try:
+            yield reader
+        finally:
+            self._idle_readers.append(reader)
+
     @_guarded
     def _query(self, sql: str, *parameters: str) -> list[Any]:
-        with self._lock:
-            return self._db.execute(sql, parameters).fetchall()
+        with self._reader() as reader:
+            return reader.execute(sql, parameters).fetchall()
+
+    def ping(self) -> None:
+        self.head("")
 
     def heads(self) -> dict[str, bytes]:
         return dict(self._query("SELECT task, head FROM heads"))
@@ -74,25 +119,60 @@ class SqliteStore:
                 found = db.execute("SELECT head FROM heads WHERE task = ?", [task]).fetchone()
                 if (found and found[0]) != expected:
                     return False
-                if head is not None:
+                if head is None:
+                    db.execute("DELETE FROM heads WHERE task = ?", [task])
+                    erased = db.execute("DELETE FROM items WHERE task = ?", [task]).rowcount
+                else:
                     db.execute("REPLACE INTO heads VALUES (?, ?)", [task, head])
-                    self._write(task, writes)
-                    return True
-                db.execute("DELETE FROM heads WHERE task = ?", [task])
-                db.execute("DELETE FROM items WHERE task = ?", [task])
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log still holds the deleted data
+                    erased = self._write(task, writes)
+            if erased or self._log_is_held:
+                self._empty_log()
             return True
 
-    def _write(self, task: str, writes: Writes) -> None:
+    def _write(self, task: str, writes: Writes) -> int:
+        """Returns how many values were deleted or replaced."""
         rows = [(task, shelf, *item) for shelf, items in writes.items() for item in items.items()]
+        erased = self._db.executemany(
+            "DELETE FROM items WHERE task = ? AND shelf = ? AND key = ?", [row[:3] for row in rows]
+        ).rowcount
         self._db.executemany(
-            "DELETE FROM items WHERE task = ? AND shelf = ? AND key = ?",
-            [row[:3] for row in rows if row[3] is None],
+            "INSERT INTO items VALUES (?, ?, ?, ?)", [row for row in rows if row[3] is not None]
         )
-        self._db.executemany(
-            "REPLACE INTO items VALUES (?, ?, ?, ?)", [row for row in rows if row[3] is not None]
-        )
+        return erased
+
+    def _empty_log(self) -> None:
+        """Until then the write-ahead log holds what was erased, and the file keeps its size.
+
+        Another program's read, such as a backup, can prevent it. Each commit then tries again,
+        without waiting.
+        """
+        if self._log_is_held:
+            self._db.execute("PRAGMA busy_timeout = 0")
+        try:
+            self._log_is_held = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        except sqlite3.OperationalError:  # a full disk, though the commit is safe
+            self._log_is_held = True
+        self._db.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_MS}")
 
     def close(self) -> None:
         with self._lock:
-            self._db.close()
+            self._resources.close()
+
+
+@contextmanager
+def _sole_use(path: Path) -> Iterator[None]:
+    """Two services on one file could not see each other's workers, and would take their leases."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = FileLock(f"{path.resolve()}.lock", blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise SetupError(
+            f"Another clipshift is using the data folder {path.parent}. "
+            "Connect to that one, stop it, or choose another folder."
+        ) from None
+    try:
+        path.touch(mode=0o600)
+        yield
+    finally:
+        lock.release()

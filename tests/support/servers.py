@@ -59,7 +59,7 @@ class RedisServer(contextlib.AbstractContextManager):
     def __init__(self, folder, durable=False):
         folder.mkdir(exist_ok=True)
         port = free_port()
-        self.url = f"redis://127.0.0.1:{port}"
+        self.address, self.url = ("127.0.0.1", port), f"redis://127.0.0.1:{port}"
         self.client = redis.Redis.from_url(self.url)
         self.command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
         self.command += ["--dir", str(folder), "--appendonly", "yes" if durable else "no"]

@@ -27,7 +27,7 @@ def metrics(request: Request) -> Response:
 
 @router.get("/readyz")
 async def ready(call: Calling) -> Readiness:
-    """A worker is answering, and the store can be read."""
+    """A worker is answering, and the store can be written, unless it is only full."""
     workers = await call.backend.workers()
-    await run_in_threadpool(call.records.store.head, "")
+    await run_in_threadpool(call.records.store.ping)
     return {"status": "ok", "workers": len(workers)}
