@@ -13,6 +13,7 @@ Code = Literal[
     "snapshot_not_found",
     "image_not_found",
     "method_not_allowed",
+    "upload_too_slow",
     "task_exists",
     "snapshot_exists",
     "snapshot_mismatch",
@@ -39,6 +40,7 @@ _CODES_BY_STATUS: dict[int, tuple[Code, ...]] = {
     403: ("forbidden",),
     404: ("not_found", "task_not_found", "snapshot_not_found", "image_not_found"),
     405: ("method_not_allowed",),
+    408: ("upload_too_slow",),
     409: (
         "task_exists",
         "snapshot_exists",
@@ -56,7 +58,7 @@ _CODES_BY_STATUS: dict[int, tuple[Code, ...]] = {
     504: ("timeout",),
 }
 STATUS = {code: status for status, codes in _CODES_BY_STATUS.items() for code in codes}
-RETRYABLE = (429, 503, 504)
+RETRYABLE = (408, 429, 503, 504)
 
 
 class ServiceError(Exception):

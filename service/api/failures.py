@@ -20,6 +20,8 @@ def error_response(error: ServiceError) -> Response:
     headers = {"Retry-After": "1"} if error.status in RETRYABLE else {}
     if error.code == "unauthorized":
         headers["WWW-Authenticate"] = "Bearer"
+    if error.code == "upload_too_slow":
+        headers["Connection"] = "close"
     body = json.encode({"error": problem(error)})
     return Response(body, error.status, headers, "application/json")
 

@@ -11,16 +11,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from clipshift.service import limits
 from clipshift.service.api import metrics
 from clipshift.service.api.access import check_access
+from clipshift.service.api.bodies import Bodies
 from clipshift.service.api.failures import error_response
 from clipshift.service.errors import ServiceError, code_for
 from clipshift.service.settings import Settings
 
 logger = logging.getLogger("clipshift.access")
 
-_LARGE_BODIES = re.compile(r"/classify|/hf|/tasks/[^/]+/(hf|examples|snapshots/[^/]+)")
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _CURL_DEFAULT = "application/x-www-form-urlencoded"
 CALLER_GONE = 499
@@ -29,7 +28,7 @@ CALLER_GONE = 499
 class Gate:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self.app, self.settings = app, settings
-        self.held_bytes = 0  # the bodies of all requests in progress
+        self.bodies = Bodies(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -51,45 +50,19 @@ class Gate:
         # No route takes this kind of form, but it is how `curl -d` labels JSON.
         if headers.get("content-type", _CURL_DEFAULT) == _CURL_DEFAULT:
             MutableHeaders(scope=scope)["content-type"] = "application/json"
-        body = _Body(self, scope["path"], receive)
+        body = self.bodies.open(scope["path"], receive)
         try:
             check_access(self.settings, scope["path"], headers)
-            body.check(int(headers.get("content-length", 0)))
+            body.declare(int(headers.get("content-length", 0)))
             await self.app(scope, body.receive, send_with_id)
         except ClientDisconnect:
             pass
         except Exception as error:
             await error_response(_explained(error, request_id))(scope, receive, send_with_id)
         finally:
-            self.held_bytes -= body.received
+            body.close()
             _record(scope, status, time.perf_counter() - started, request_id)
         return None
-
-
-class _Body:
-    """Counts a body as it arrives, since a chunked one declares no length."""
-
-    def __init__(self, gate: Gate, path: str, receive: Receive) -> None:
-        self._gate, self._receive, self.received = gate, receive, 0
-        self._limit = limits.REQUEST_BYTES if _LARGE_BODIES.fullmatch(path) else limits.SPEC_BYTES
-
-    def check(self, more: int) -> None:
-        # HTTPException, because FastAPI turns any other error in reading a body into a 400.
-        if self.received + more > self._limit:
-            raise HTTPException(
-                413, f"The body exceeds the limit of {self._limit // limits.MB} MB."
-            )
-        others = self._gate.held_bytes - self.received
-        budget = self._gate.settings.max_pending_mb * limits.MB
-        if more and others and self._gate.held_bytes + more > budget:
-            raise HTTPException(429, "Too many uploads are in progress. Try again shortly.")
-
-    async def receive(self) -> Message:
-        message = await self._receive()
-        self.check(size := len(message.get("body", b"")))
-        self.received += size
-        self._gate.held_bytes += size
-        return message
 
 
 def _explained(error: Exception, request_id: str) -> ServiceError:

@@ -44,6 +44,7 @@ _MEANINGS = {
     401: "The key is missing or wrong.",
     403: "This key or origin may not use the route.",
     404: "There is no such task, snapshot or image.",
+    408: "The body stopped coming, or came too slowly.",
     409: "The request conflicts with what is stored.",
     410: "The task no longer holds the image.",
     413: "The body or the image is too large.",
@@ -60,7 +61,7 @@ def failures(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 FROM_ANY_ROUTE = failures(401, 403, 500, 503)
-FROM_TASK_ROUTES = failures(400, 404, 409, 413, 422, 429, 504)
+FROM_TASK_ROUTES = failures(400, 404, 408, 409, 413, 422, 429, 504)
 
 
 def document(app: FastAPI) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-import uvicorn
 from fastapi import FastAPI
 from pythonjsonlogger.json import JsonFormatter
 
 from clipshift.service.api.access import require_key_beyond_loopback
 from clipshift.service.api.app import create_app, create_probe_app
+from clipshift.service.api.server import Server
 from clipshift.service.broker import Broker, LocalBroker, RedisBroker
 from clipshift.service.errors import SetupError
 from clipshift.service.settings import Settings
@@ -31,13 +31,13 @@ def run_both(settings: Settings) -> None:
         _process(settings, settings.port) as (listener, records, broker),
         _worker(settings, records, broker) as worker,
     ):
-        _serve(create_app(settings, records, broker, [worker.metrics]), listener)
+        _serve(create_app(settings, records, broker, [worker.metrics]), settings, listener)
 
 
 def run_api(settings: Settings) -> None:
     _require_redis(settings)
     with _process(settings, settings.port) as (listener, records, broker):
-        _serve(create_app(settings, records, broker), listener)
+        _serve(create_app(settings, records, broker), settings, listener)
 
 
 def run_worker(settings: Settings) -> None:
@@ -46,7 +46,7 @@ def run_worker(settings: Settings) -> None:
         _process(settings, settings.metrics_port) as (listener, records, broker),
         _worker(settings, records, broker) as worker,
     ):
-        _serve(create_probe_app(settings, [worker.metrics]), listener)
+        _serve(create_probe_app(settings, [worker.metrics]), settings, listener)
 
 
 def _require_redis(settings: Settings) -> None:
@@ -100,11 +100,10 @@ def _worker(settings: Settings, records: Records, broker: Broker) -> Iterator["W
         worker.stop()
 
 
-def _serve(app: FastAPI, listener: socket.socket) -> None:
+def _serve(app: FastAPI, settings: Settings, listener: socket.socket) -> None:
     logger.info("listening on http://%s:%d", *listener.getsockname()[:2])
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_keep_alive=75)
     gc.freeze()  # or each full collection stalls all requests while it walks torch's modules
-    uvicorn.Server(config).run([listener])
+    Server(app, settings).run([listener])
 
 
 def _log_as_json(level: str) -> None:
