@@ -9,7 +9,8 @@ FROM base AS torch-cpu
 RUN python -m venv /opt/clipshift \
     && pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
 
-# The default build of torch brings its CUDA libraries, so the host needs only a driver.
+# The default build of torch brings its CUDA libraries, so the host needs only a driver:
+# 580 or later, for CUDA 13.
 FROM base AS torch-cuda
 RUN python -m venv /opt/clipshift && pip install torch torchvision
 
@@ -21,7 +22,15 @@ COPY clipshift clipshift
 COPY service service
 RUN pip install '.[transformers]'
 
-FROM base
+FROM base AS runtime-cpu
+
+# Some of torch's CUDA kernels run through Triton, which compiles a C launcher at their first use.
+FROM base AS runtime-cuda
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM runtime-${TORCH}
 COPY --from=build /opt/clipshift /opt/clipshift
 RUN useradd --uid 10001 --create-home clipshift && install -d -o clipshift /data /cache
 USER 10001

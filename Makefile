@@ -44,12 +44,18 @@ accuracy: install
 speed-gpu: install
 	$(BIN)/python -m benchmarks.serving --device cuda --random-weights
 
+COMPOSE ?= docker compose
+
+# The choice of files is kept in .env, so that every later `docker compose` command follows it.
 up: .env
-	docker compose $(if $(GPU),-f docker-compose.yml -f docker-compose.gpu.yml) up --build --detach --wait
+	umask 077 && { grep -vx '$(WITH_GPU)' .env; $(if $(GPU),echo '$(WITH_GPU)';) } > .env.new
+	mv .env.new .env
+	$(COMPOSE) up --build --detach --wait
 
 down:
-	docker compose down
+	$(COMPOSE) down
 
+WITH_GPU := COMPOSE_FILE=docker-compose.yml:docker-compose.gpu.yml
 SECRETS := CLIPSHIFT_API_KEY CLIPSHIFT_METRICS_KEY REDIS_PASSWORD GRAFANA_PASSWORD
 
 .env:

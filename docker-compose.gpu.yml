@@ -1,4 +1,4 @@
-# `make up GPU=1`. The host needs the NVIDIA Container Toolkit.
+# `make up GPU=1`. The host needs NVIDIA's driver 580 or later, and its Container Toolkit.
 services:
   worker:
     build:

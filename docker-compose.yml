@@ -12,9 +12,10 @@ x-clipshift: &clipshift
     CLIPSHIFT_API_KEY: ${CLIPSHIFT_API_KEY:?run make up}
     CLIPSHIFT_METRICS_KEY: ${CLIPSHIFT_METRICS_KEY:?run make up}
     CLIPSHIFT_CLASSIFY_KEY: ${CLIPSHIFT_CLASSIFY_KEY:-}
-    CLIPSHIFT_MODEL: ${CLIPSHIFT_MODEL:-ViT-B-16}
-    CLIPSHIFT_REDIS_URL: redis://:${REDIS_PASSWORD:?run make up}@queue:6379
-    CLIPSHIFT_STORE_URL: redis://:${REDIS_PASSWORD:?run make up}@store:6379
+    CLIPSHIFT_MODEL: ${CLIPSHIFT_MODEL:-}
+    CLIPSHIFT_REDIS_URL: redis://queue:6379
+    CLIPSHIFT_STORE_URL: redis://store:6379
+    CLIPSHIFT_REDIS_PASSWORD: ${REDIS_PASSWORD:?run make up}
 
 x-redis: &redis
   image: redis:7.4-alpine
@@ -61,10 +62,18 @@ services:
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
+    # A variable, so that a new key restarts it. During a rotation that is a list: it sends the first.
+    environment:
+      CLIPSHIFT_METRICS_KEY: ${CLIPSHIFT_METRICS_KEY:?run make up}
+    entrypoint:
+      - sh
+      - -c
+      - printenv CLIPSHIFT_METRICS_KEY | cut -d, -f1 > /run/secrets/metrics_key && exec prometheus "$$@"
+      - prometheus
     command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus,
               "--web.listen-address=0.0.0.0:9090"]
     ports: ["127.0.0.1:9090:9090"]
-    secrets: [metrics_key]
+    tmpfs: [/run/secrets]
     volumes: [./deploy/prometheus:/etc/prometheus:ro, prometheus:/prometheus]
     healthcheck:
       test: [CMD, promtool, query, instant, "http://127.0.0.1:9090", up]
@@ -86,10 +95,6 @@ services:
     healthcheck:
       test: [CMD, wget, -q, --spider, "http://127.0.0.1:3000/api/health"]
       interval: 10s
-
-secrets:
-  metrics_key:
-    environment: CLIPSHIFT_METRICS_KEY
 
 volumes:
   models:

@@ -23,8 +23,9 @@ spec:
             - configMapRef: { name: clipshift }
             - secretRef: { name: clipshift }
           env:
-            - { name: CLIPSHIFT_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@queue:6379" }
-            - { name: CLIPSHIFT_STORE_URL, value: "redis://:$(REDIS_PASSWORD)@store:6379" }
+            - { name: CLIPSHIFT_REDIS_URL, value: "redis://queue:6379" }
+            - { name: CLIPSHIFT_STORE_URL, value: "redis://store:6379" }
+            - { name: CLIPSHIFT_REDIS_PASSWORD, value: "$(REDIS_PASSWORD)" }
           securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
           livenessProbe: { httpGet: { path: /healthz, port: http }, timeoutSeconds: 5 }
           readinessProbe: { httpGet: { path: /readyz, port: http }, timeoutSeconds: 5 }

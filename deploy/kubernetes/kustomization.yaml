@@ -10,7 +10,6 @@ configMapGenerator:
   - name: clipshift
     literals:
       - CLIPSHIFT_HOST=0.0.0.0
-      - CLIPSHIFT_MODEL=ViT-B-16
       - CLIPSHIFT_DEVICE=cuda
       - CLIPSHIFT_BATCH_SIZE=128
 # Point these at the images that you built and pushed.

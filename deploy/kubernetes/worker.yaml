@@ -4,6 +4,8 @@ metadata:
   name: worker
 spec:
   replicas: 2
+  strategy: # an old pod frees its GPU first, since there may be no spare one
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
   selector:
     matchLabels: { app.kubernetes.io/component: worker }
   template:
@@ -23,8 +25,9 @@ spec:
             - configMapRef: { name: clipshift }
             - secretRef: { name: clipshift }
           env:
-            - { name: CLIPSHIFT_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@queue:6379" }
-            - { name: CLIPSHIFT_STORE_URL, value: "redis://:$(REDIS_PASSWORD)@store:6379" }
+            - { name: CLIPSHIFT_REDIS_URL, value: "redis://queue:6379" }
+            - { name: CLIPSHIFT_STORE_URL, value: "redis://store:6379" }
+            - { name: CLIPSHIFT_REDIS_PASSWORD, value: "$(REDIS_PASSWORD)" }
           securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
           livenessProbe: { httpGet: { path: /healthz, port: http }, timeoutSeconds: 5 }
           startupProbe: { httpGet: { path: /healthz, port: http }, failureThreshold: 90 }

@@ -38,12 +38,10 @@ def project(tmp_path):
     return tmp_path
 
 
-def services_of(project, *files):
-    output_of("make", ".env", cwd=project)
-    options = [part for name in ("docker-compose.yml", *files) for part in ("--file", name)]
-    return json.loads(
-        output_of("docker-compose", *options, "config", "--format=json", cwd=project)
-    )["services"]
+def services_of(project, *make_options):
+    output_of("make", "up", "COMPOSE=true", *make_options, cwd=project)
+    config = output_of("docker-compose", "config", "--format=json", cwd=project)
+    return json.loads(config.replace("$$", "$"))["services"]
 
 
 def test_there_is_no_default_secret_and_secrets_are_written_once(project):
@@ -55,16 +53,22 @@ def test_there_is_no_default_secret_and_secrets_are_written_once(project):
 
 
 def test_only_the_api_is_published_beyond_loopback(project):
-    services = services_of(project, "docker-compose.gpu.yml")
+    services = services_of(project, "GPU=1")
     published = {
         name: [p.get("host_ip") for p in s["ports"]] for name, s in services.items() if "ports" in s
     }
     assert published == {"api": [None], "prometheus": ["127.0.0.1"], "grafana": ["127.0.0.1"]}
     assert all("healthcheck" in service for service in services.values())
-    assert services["worker"]["build"]["args"] == {"TORCH": "cuda"}
+
+
+def test_plain_compose_commands_follow_the_last_make_up(project):
+    assert services_of(project, "GPU=1")["worker"]["build"]["args"] == {"TORCH": "cuda"}
+    assert "args" not in services_of(project)["worker"]["build"]
 
 
 def test_the_commands_and_the_prometheus_config_run(project):
+    keys = "CLIPSHIFT_API_KEY=key\nCLIPSHIFT_METRICS_KEY=old,new\n"  # during a rotation
+    (project / ".env").write_text(f"{keys}REDIS_PASSWORD=a/b#c?d%41\nGRAFANA_PASSWORD=other\n")
     services = services_of(project)
     ports = {"queue": 6379, "store": 6379, "api": 8000, "worker": 9101, "prometheus": 9090}
     free = {name: free_port() for name in ports}
@@ -86,14 +90,12 @@ def test_the_commands_and_the_prometheus_config_run(project):
     config["scrape_configs"][1].pop("dns_sd_configs")
     config["scrape_configs"][1]["static_configs"] = [{"targets": [local("worker:9101")]}]
     (project / "etc" / "prometheus.yml").write_text(yaml.safe_dump(config))
-    secrets = services["api"]["environment"]
-    (project / "metrics_key").write_text(secrets["CLIPSHIFT_METRICS_KEY"])
 
     with contextlib.ExitStack() as stack:
         for name in ports:
             service = services[name]
-            entrypoint = {"api": [CLIPSHIFT], "worker": [CLIPSHIFT], "prometheus": ["prometheus"]}
-            command = entrypoint.get(name, []) + [local(part, name) for part in service["command"]]
+            entrypoint = [CLIPSHIFT] if "build" in service else service.get("entrypoint") or []
+            command = [local(part, name) for part in (*entrypoint, *service["command"])]
             if command[0] == "redis-server":
                 command += ["--bind", "127.0.0.1"]
             variables = {key: local(value) for key, value in service.get("environment", {}).items()}
@@ -114,7 +116,7 @@ def test_the_commands_and_the_prometheus_config_run(project):
                 pause=2,
             )
 
-        client = stack.enter_context(Client(local("http://api:8000"), secrets["CLIPSHIFT_API_KEY"]))
+        client = stack.enter_context(Client(local("http://api:8000"), "key"))
         task = client.wait_until_ready().new_task(method="swapprompt")
         assert client.classify(task, [jpeg("cat")], adapt="before")["results"][0]["label"] == "cat"
 

@@ -33,6 +33,11 @@ def test_probes_scrapes_and_budgets_find_their_pods(resources, name, port):
     assert selector.items() <= pod["metadata"]["labels"].items()
 
 
+def test_workers_roll_without_a_spare_gpu(resources):
+    rolling = resources["Deployment", "worker"]["spec"]["strategy"]["rollingUpdate"]
+    assert rolling == {"maxSurge": 0, "maxUnavailable": 1}
+
+
 def test_the_config_names_real_settings(resources):
     (config,) = (item for (kind, _), item in resources.items() if kind == "ConfigMap")
     names = {variable.removeprefix("CLIPSHIFT_").lower() for variable in config["data"]}
