@@ -162,7 +162,8 @@ def _finding(place: str, error: Any) -> str:
     whole_body = not place and error["type"] in ("missing", "model_attributes_type", "model_type")
     advice = (
         "send a JSON object, with double quotes (curl: -d @file.json). "
-        "Only /classify and /examples also take files as a form (curl: -F images=@a.jpg)"
+        "Only /classify and /examples also take files as a form (curl: -F images=@a.jpg), "
+        "and /classify?task=ID a bare image"
     )
     if whole_body:
         return f"body: {advice}"

@@ -11,7 +11,15 @@ from clipshift.service.api.backend import Backend
 from clipshift.service.api.failures import handle_failures
 from clipshift.service.api.gate import Gate
 from clipshift.service.api.pages import add_pages
-from clipshift.service.api.routes import classify, huggingface, labels, probes, snapshots, tasks
+from clipshift.service.api.routes import (
+    classes,
+    classify,
+    huggingface,
+    labels,
+    probes,
+    snapshots,
+    tasks,
+)
 from clipshift.service.broker import Broker
 from clipshift.service.settings import Settings
 from clipshift.service.store import Records
@@ -49,7 +57,7 @@ def create_app(
         openapi_url="/openapi.json",
     )
     app.state.backend = Backend(settings, records, broker)
-    for routes in (tasks, classify, labels, snapshots, huggingface):
+    for routes in (tasks, classes, classify, labels, snapshots, huggingface):
         app.include_router(routes.router, responses=openapi.FROM_TASK_ROUTES)
     app.include_router(probes.router)
     add_pages(app)

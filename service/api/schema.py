@@ -32,6 +32,18 @@ class TaskChange(Strict):
     frozen: bool | None = None
 
 
+class ClassText(Strict):
+    model_config = _example(text="1. cat\n2. dog")
+
+    text: str = Field(description="A class list as it was typed, pasted or saved.")
+    filename: str = Field("", description="Its ending tells the form, such as .csv or .yaml.")
+
+
+class ClassesRead(TypedDict):
+    classes: list[ClassSpec]
+    notes: list[str]
+
+
 class ClassifyOptions(Strict):
     task: Name
     top_k: int = Field(5, ge=1, le=limits.CLASSES)
@@ -83,7 +95,13 @@ class NewSnapshot(Strict):
     name: Identifier
 
 
-# Hugging Face's clients may send fields of their own, so these four ignore unknown ones.
+# Hugging Face's clients may send fields of their own, so these ignore unknown ones.
+class HfImage(BaseModel):
+    """How the JavaScript client wraps it."""
+
+    image: str
+
+
 class HfParameters(BaseModel):
     candidate_labels: list[Name] = Field(min_length=1, max_length=limits.CANDIDATE_LABELS)
     hypothesis_template: Template = "This is a photo of {}."
@@ -92,7 +110,7 @@ class HfParameters(BaseModel):
 class HfRequest(BaseModel):
     model_config = _example(inputs=_IMAGE, parameters={"candidate_labels": ["cat", "dog"]})
 
-    inputs: str = Field(description="One image, as base64 or a data URI.")
+    inputs: str | HfImage = Field(description="One image, as base64 or a data URI.")
     parameters: HfParameters
 
 
@@ -105,7 +123,7 @@ class HfTaskParameters(BaseModel):
 class HfTaskRequest(BaseModel):
     model_config = _example(inputs=_IMAGE)
 
-    inputs: str = Field(description="One image, as base64 or a data URI.")
+    inputs: str | HfImage = Field(description="One image, as base64 or a data URI.")
     parameters: HfTaskParameters = Field(default_factory=HfTaskParameters)
 
 

@@ -1,8 +1,9 @@
-"""Images from a request's body, as multipart files or as base64 in JSON."""
+"""Images from a request's body, as multipart files, as base64 in JSON, or bare."""
 
 import asyncio
 import base64
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from clipshift.service.images import budget, decoding
 from clipshift.service.spec import Model, parse
 
 SMALL_BODY = 128_000  # bytes of JSON that parse sooner than a thread could take them
+_JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 
 _THREADS = min(16, os.cpu_count() or 1)
 # Images that wait for memory hold only their own lane's threads, and none that probes need.
@@ -119,6 +121,15 @@ async def read_form(request: Request) -> tuple[list[Upload], FormData]:
     return uploads, FormData([item for item in form.multi_items() if item[0] != "images"])
 
 
+async def read_bare_image(request: Request) -> Upload | None:
+    """A body that is one image. Its content type says little, since curl calls any body a form."""
+    if "task" not in request.query_params:
+        return None
+    with metrics.STAGE_SECONDS.labels("read").time():
+        body = await request.body()
+    return None if _JSON_OBJECT.match(body) else Upload(body)
+
+
 async def read_json(request: Request, model: type[Model]) -> Model:
     with metrics.STAGE_SECONDS.labels("read").time():
         if len(body := await request.body()) < SMALL_BODY:
@@ -142,3 +153,15 @@ def documented_body(json: type[BaseModel], form: type[BaseModel]) -> dict[str, A
     body = documented_json(json)
     body["requestBody"]["content"]["multipart/form-data"] = {"schema": fields}
     return body
+
+
+def with_bare_image(documented: dict[str, Any], options: type[BaseModel]) -> dict[str, Any]:
+    """Adds a body that is one image, whose `options` are in the query."""
+    bare = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    body = documented["requestBody"]
+    # Without their defaults, which generated clients would send beside a JSON body.
+    query = [
+        {"name": name, "in": "query", "schema": {k: v for k, v in about.items() if k != "default"}}
+        for name, about in options.model_json_schema()["properties"].items()
+    ]
+    return {"requestBody": body | {"content": body["content"] | bare}, "parameters": query}

@@ -1,11 +1,8 @@
-"""Users' files: folders of images, and lists and tables as people and spreadsheets save them."""
+"""Users' files: folders of images, lists and tables, and what the commands write."""
 
 import csv
-import io
-import json
 import os
-import re
-import unicodedata
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,90 +13,78 @@ import webencodings
 from clipshift.service import limits
 from clipshift.service.cli.common import InputError, parse_options, stderr
 from clipshift.service.errors import ServiceError
+from clipshift.service.lists import read_class_list
 from clipshift.service.spec import TaskSpec, parse
 
-DELIMITERS = ",;\t|"
-NAME_COLUMNS = (
-    *("name", "names", "class name", "class names", "class", "classes"),
-    *("label", "labels", "category name", "category", "categories"),
-)
-ID_COLUMNS = ("id", "class id")
-TITLE_ROWS = 5  # how far down a header may stand
-
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
-_FENCE = re.compile(r"^```\w*\s*?$", re.MULTILINE)  # left by copying from a chat or a wiki
-_BULLET = re.compile(r"([-*•]|\d+[.)])\s+")
+# What systems keep beside the user's files: thumbnails, deleted files and old copies.
+JUNK = {
+    *("@eadir", "#recycle", "#snapshot", "@tmp", "@sharebin", "@synoresource"),  # Synology
+    *("@recycle", "@recently-snapshot", "@__thumb", "@transcode", "~snapshot"),  # QNAP, NetApp
+    *("$recycle.bin", "recycler", "system volume information", "found.000"),  # Windows
+    *("thumbs.db", "ehthumbs.db", "desktop.ini"),
+    *("__macosx", "network trash folder", "temporary items", "icon\r", "lost+found"),
+}
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def reading(path: Path) -> Iterator[str]:
+    """The file's text. Whatever is refused while it is read names the file."""
     try:
-        text = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
+        yield webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not Unicode text. Save it as UTF-8 text (in Excel: Save As, CSV UTF-8)."
         ) from error
-    if found := _CONTROL.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise InputError(
-            f"{path}, line {line}, holds the control character {found[0]!r}. "
-            "Save the file as plain UTF-8 text."
-        )
-    return _FENCE.sub("", unicodedata.normalize("NFC", text))
+    except ServiceError as error:
+        raise InputError(f"{path}: {error.message}") from error
 
 
-def files_under(folder: Path) -> Iterator[Path]:
-    """In name order, without hidden files or what archivers leave behind."""
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini"):
+def files_under(folder: Path) -> list[Path]:
+    """In name order, without hidden files or junk. Subfolders that cannot be read are listed."""
+    files: list[Path] = []
+    # Links wait until the real folders are done, so that a photo is found under its own path.
+    pending, seen = deque([folder]), set(folder.resolve().parents)
+    while pending:
+        if (real := (current := pending.popleft()).resolve()) in seen:
             continue
-        if not path.is_dir():
-            yield path
-        elif not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
-            yield from files_under(path)
+        seen.add(real)
+        for path in _listing(current, may_fail=current != folder):
+            if not os.path.isdir(path):  # noqa: PTH112, since Path's raises where it may not look
+                files.append(path)
+            elif path.is_symlink():
+                pending.append(path)
+            else:
+                pending.appendleft(path)
+    return sorted(files)
+
+
+def _listing(folder: Path, may_fail: bool) -> list[Path]:
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        if not may_fail:
+            raise
+        stderr.print(
+            f"Skipped the folder {as_text(str(folder))}: {error.strerror}.", soft_wrap=True
+        )
+        return []
+    return [path for path in paths if path.name[0] != "." and path.name.lower() not in JUNK]
+
+
+def as_text(name: str) -> str:
+    r"""A file name as valid Unicode. A byte that is no UTF-8 is spelled out, as in caf\xe9.jpg."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def read_image_file(path: Path) -> bytes:
     """Reads just past the limit on an image's size, so that a stray video costs little."""
-    if not path.is_file():
-        raise ServiceError("invalid_image", "There is no such file.")
     try:
+        if not path.is_file():
+            raise ServiceError("invalid_image", "There is no such file.")
         with path.open("rb") as file:
             return file.read(min(path.stat().st_size, limits.IMAGE_BYTES + 1))
     except OSError as error:
         raise ServiceError("invalid_image", f"Cannot read the file: {error.strerror}.") from error
-
-
-def plain(name: str) -> str:
-    """The form in which names of classes, folders and columns are compared."""
-    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
-
-
-def split_rows(text: str, delimiter: str) -> list[list[str]]:
-    """Rows of stripped cells, without blank rows or Excel's `sep=` line."""
-    try:
-        lines = csv.reader(
-            io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
-        )
-        rows = [[cell.strip() for cell in row] for row in lines]
-    except csv.Error as error:
-        raise InputError(f"Cannot read the table: {error}") from error
-    return [row for row in rows if any(row) and not row[0].startswith("sep=")]
-
-
-def find_table(text: str, *wanted: Sequence[str]) -> list[dict[str, str]] | None:
-    """The rows under the first header of several columns with one of each group of `wanted`."""
-    for delimiter in DELIMITERS:
-        rows = split_rows(text, delimiter)
-        for place, row in enumerate(rows[:TITLE_ROWS]):
-            header = [plain(cell) for cell in row]
-            is_header = all(set(names) & set(header) for names in wanted)
-            if is_header and sum(map(bool, header)) > 1:
-                return [dict(zip(header, cells, strict=False)) for cells in rows[place + 1 :]]
-    return None
-
-
-def cell(row: dict[str, str], names: Sequence[str]) -> str:
-    return next((row[name] for name in names if name in row), "")
 
 
 def read_spec(classes: Path | None, options: Sequence[str] | None, **given: Any) -> TaskSpec:
@@ -113,70 +98,15 @@ def read_spec(classes: Path | None, options: Sequence[str] | None, **given: Any)
 
 
 def read_classes(path: Path) -> dict[str, Any]:
-    """The fields of a task's spec: its classes and, from a JSON spec, whatever else it holds."""
-    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
-    if path.suffix.lower() == ".json":
-        try:
-            found = json.loads(text)
-        except ValueError as error:
-            raise InputError(f"{path} is not valid JSON: {error}") from error
-        fields = found if isinstance(found, dict) else {"classes": found}
-        return {name: value for name, value in fields.items() if name != "id"}
-    # Excel's "Unicode Text" is a table with tabs, in a .txt file.
-    is_table = path.suffix.lower() in (".csv", ".tsv") or re.search(r"\S *\t+ *\S", text)
-    classes = _class_table(path, text) if is_table else _under_heading(path, _lines(text))
-    if not classes:
-        raise InputError(f"{path} lists no classes.")
-    names = ", ".join(c if isinstance(c, str) else c["name"] for c in classes[:6])
-    stderr.print(f"Classes: {names}{', ...' if len(classes) > 6 else ''}", soft_wrap=True)
-    return {"classes": classes}
-
-
-def _lines(text: str) -> list[str]:
-    """One name a line, commas and all, unless there is only one line. "# " begins a comment."""
-    stripped = (line.strip() for line in text.splitlines())
-    lines = [line for line in stripped if line and not line.startswith("# ")]
-    if len(lines) == 1:
-        return [name for row in _widest_split(lines[0]) for name in row if name]
-    if all(map(_BULLET.match, lines)):
-        return [_BULLET.sub("", line, count=1) for line in lines]
-    return [re.sub(r'^"([^"]*)"$', r"\1", line) for line in lines]
-
-
-def _under_heading(path: Path, names: list[str]) -> list[Any]:
-    """A single column, without its heading and any title above that."""
-    for place, name in enumerate(names[:TITLE_ROWS]):
-        # Further down than the first line, "label" is more likely a class.
-        if plain(name) in NAME_COLUMNS and not (place and plain(name).startswith("label")):
-            if place or plain(name).startswith("label"):
-                stderr.print(f"{path}: the classes are the lines below {name!r}.", soft_wrap=True)
-            return names[place + 1 :]
-    return names
-
-
-def _widest_split(text: str) -> list[list[str]]:
-    splits = (split_rows(text, delimiter) for delimiter in DELIMITERS)
-    return max(splits, key=lambda rows: min(map(len, rows), default=0))
-
-
-def _class_table(path: Path, text: str) -> list[Any]:
-    if (table := find_table(text, NAME_COLUMNS)) is not None:
-        return [_class_of(path, row) for row in table]
-    rows = [[name for name in row if name] for row in _widest_split(text)]
-    if len(rows) > 1 and (wide := next((row for row in rows if len(row) > 1), None)):
-        raise InputError(
-            f"{path} has several columns ({', '.join(wide)}). Head one of them 'name'."
-        )
-    return _under_heading(path, [name for row in rows for name in row])
-
-
-def _class_of(path: Path, row: dict[str, str]) -> dict[str, Any]:
-    if not (name := cell(row, NAME_COLUMNS)):
-        raise InputError(f"In {path}, the row {', '.join(row.values())!r} has no class name.")
-    descriptions = [
-        text for column, text in row.items() if column.startswith("description") and text
-    ]
-    return {"id": cell(row, ID_COLUMNS) or name, "name": name, "descriptions": descriptions}
+    """The fields of a task's spec: its classes and, from a whole spec, whatever else it holds."""
+    with reading(path) as text:
+        found = read_class_list(text, path.name)
+        names = [repr(spec.name) for spec in parse(TaskSpec, found.fields).classes]
+    for note in found.notes:
+        stderr.print(f"{path}: {note}", soft_wrap=True)
+    more = f" and {len(names) - 6:,} more" if len(names) > 6 else ""
+    stderr.print(f"Classes: {', '.join(names[:6])}{more}", soft_wrap=True)
+    return found.fields
 
 
 def check_writable(path: Path) -> None:
@@ -201,9 +131,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A CSV file in which a spreadsheet runs no cell as a formula."""
 
-    def as_text(value: object) -> object:
-        risky = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
-        return f"'{value}" if risky else value
+    def as_cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return as_text(f"'{value}" if value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value)
 
-    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        csv.writer(file).writerows([header, *([*map(as_text, row)] for row in rows)])
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *([*map(as_cell, row)] for row in rows)])

@@ -1,10 +1,12 @@
 import csv
+import os
+from pathlib import Path
 
 import pytest
 
 from clipshift.service.cli.common import InputError
 from clipshift.service.cli.evaluation.dataset import read_samples
-from clipshift.service.cli.files import read_spec, replacing, write_table
+from clipshift.service.cli.files import files_under, read_spec, replacing, write_table
 
 NAMES = ["glass bottle", "café cup", "paper"]
 LINES = "glass bottle\ncafé cup\npaper\n"
@@ -102,3 +104,52 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 def test_excels_exports(tmp_path, name, content, names):
     (tmp_path / name).write_bytes(content)
     assert [spec.name for spec in read_spec(tmp_path / name, None).classes] == names
+
+
+def test_a_label_table_prefers_names_to_their_numbers(tmp_path):
+    (table := tmp_path / "labels.csv").write_text("path,label,class name\na.jpg,0,cat\n")
+    assert [sample.label for sample in read_samples(table)] == ["cat"]
+
+
+def make(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+
+
+def found_under(folder):
+    return [path.relative_to(folder).as_posix() for path in files_under(folder)]
+
+
+def test_what_a_nas_or_windows_leaves_is_no_photo_and_no_class(tmp_path):
+    make(tmp_path, "#1 pick/a.jpg", "cat/@eaDir/a.jpg/SYNOPHOTO_THUMB_M.jpg", "cat/THUMBS.DB")
+    make(tmp_path, "cat/a.jpg", "#recycle/b.jpg", "$Recycle.Bin/S-1/c.jpg", "cat/.@__thumb/a.jpg")
+    make(tmp_path, "recycled/d.jpg")
+    assert [sample.label for sample in read_samples(tmp_path)] == ["#1 pick", "cat", "recycled"]
+
+
+def test_linked_folders_give_each_photo_once_under_its_own_path(tmp_path):
+    make(tmp_path, "photos/a/1.jpg", "photos/b/2.jpg", "elsewhere/3.jpg", "private.jpg")
+    links = {"a/to b": "../b", "b/to a": "../a", "up": "..", "x": "../elsewhere", "y": "x"}
+    for link, target in links.items():
+        (tmp_path / "photos" / link).symlink_to(target)
+    assert found_under(tmp_path / "photos") == ["a/1.jpg", "b/2.jpg", "x/3.jpg"]
+
+
+def test_an_unreadable_subfolder_is_listed_and_skipped(tmp_path, monkeypatch, capsys):
+    make(tmp_path, "locked/1.jpg", "open/2.jpg")
+    iterdir = Path.iterdir
+
+    def as_a_user(folder):  # permissions do not stop root, as whom CI runs
+        if folder.name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return iterdir(folder)
+
+    monkeypatch.setattr(Path, "iterdir", as_a_user)
+    assert found_under(tmp_path) == ["open/2.jpg"]
+    assert "locked: Permission denied" in capsys.readouterr().err
+
+
+def test_a_latin_1_file_name_leaves_the_table_valid(tmp_path):
+    write_table(tmp_path / "t.csv", ["path"], [[os.fsdecode(b"caf\xe9.jpg")], ["café.jpg"]])
+    assert (tmp_path / "t.csv").read_text("utf-8").split() == ["path", r"caf\xe9.jpg", "café.jpg"]

@@ -37,13 +37,15 @@ def test_the_whole_flow(page, server, tmp_path):
     page.get_by_label("Method").fill("upl")
     button(page, "Create").click()
     expect(page.locator("#create .error")).to_contain_text("'cat' is listed 2 times")
-    page.get_by_role("textbox", name="Classes").fill("\n".join(CLASSES))
+    page.get_by_role("textbox", name="Classes").fill("\t".join(CLASSES))  # a spreadsheet's row
     button(page, "Create").click()
     expect(page.locator("#task-facts")).to_contain_text("Version 0 · 0 images seen")
 
     (folder := tmp_path / "photos" / "inner").mkdir(parents=True)
     for name in CLASSES:
         (folder / f"{name}.jpg").write_bytes(jpeg(name))
+    (folder / "@eaDir").mkdir()
+    (folder / "@eaDir" / "cat.jpg").write_bytes(jpeg("rocket"))
     (folder / "half.jpg").write_bytes(jpeg("cat")[:3000])
     (folder / "notes.txt").write_text("no image")
     page.locator("#folder").set_input_files(folder.parent)

@@ -120,3 +120,20 @@ def test_large_uploads_stay_off_the_disk(client, monkeypatch):
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "rollover", None)
     large = encoded(photo("cat").resize((1500, 1000), Image.Resampling.BICUBIC), "BMP")
     assert client.classify(task, [large])["results"][0]["label"] == "cat"
+
+
+@pytest.mark.parametrize(
+    "kind", ["image/jpeg", "application/octet-stream", "application/x-www-form-urlencoded", None]
+)
+def test_the_body_may_be_one_bare_image(client, kind):
+    task, headers = client.new_task(method="zero_shot"), {"content-type": kind} if kind else {}
+    reply = client.ok(
+        "POST", f"/classify?task={task}&top_k=2", content=jpeg("cat"), headers=headers
+    )
+    assert [(result["label"], len(result["top"])) for result in reply["results"]] == [("cat", 2)]
+
+
+def test_a_bare_image_needs_its_task_in_the_query(client):
+    for headers in ({"content-type": "image/jpeg"}, {}):
+        response = client.post("/classify", content=jpeg("cat"), headers=headers)
+        assert "/classify?task=" in response.json()["error"]["message"]

@@ -1,4 +1,7 @@
 import base64
+import json
+import shutil
+import subprocess
 
 import pytest
 from huggingface_hub import InferenceClient
@@ -30,6 +33,27 @@ def test_the_stateless_route_is_plain_zero_shot(client, template):
     assert list(scores.values()) == sorted(scores.values(), reverse=True)
     assert scores == pytest.approx(client.tops(task, [CAT], top_k=6)[0], abs=1e-4)
     assert len(client.ok("GET", "/tasks")["tasks"]) == len(tasks)
+
+
+IN_JAVASCRIPT = """
+const { InferenceClient } = require("@huggingface/inference");
+const [endpointUrl, ...candidate_labels] = process.argv.slice(1);
+const inputs = new Blob([require("fs").readFileSync(0)]);
+new InferenceClient("unused")
+  .zeroShotImageClassification({ endpointUrl, inputs, parameters: { candidate_labels } })
+  .then((answers) => console.log(JSON.stringify(answers)));
+"""
+
+
+@pytest.mark.parametrize("route", ["/hf", "/tasks/{}/hf"])
+def test_the_javascript_client_gets_the_same_answers(client, route):
+    installed = ["node", "-e", "require('@huggingface/inference')"]
+    if not shutil.which("node") or subprocess.run(installed, capture_output=True).returncode:
+        pytest.skip("needs node, with @huggingface/inference on NODE_PATH")
+    url = client.url + route.format(client.new_task(method="zero_shot"))
+    printed = subprocess.check_output(["node", "-e", IN_JAVASCRIPT, url, *CLASSES], input=CAT)
+    scores = {answer["label"]: answer["score"] for answer in json.loads(printed)}
+    assert scores == pytest.approx(ask(url, CLASSES), abs=1e-5)
 
 
 def test_a_task_answers_and_learns(client):

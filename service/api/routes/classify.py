@@ -18,15 +18,22 @@ from clipshift.service.spec import parse
 
 router = APIRouter(tags=["classify"])
 
-_BODY = uploads.documented_body(ClassifyRequest, ClassifyOptions)
+_BODY = uploads.with_bare_image(
+    uploads.documented_body(ClassifyRequest, ClassifyOptions), ClassifyOptions
+)
 
 
 @router.post("/classify", response_model=ClassifyReply, openapi_extra=_BODY)
 async def classify(call: Calling) -> Response:
-    """One result per image, in order. A bad image fails alone."""
+    """One result per image, in order. A bad image fails alone.
+
+    With `task` and any other field in the query, the body may be the bytes of a single image.
+    """
     if uploads.is_multipart(call.request):
         images, fields = await uploads.read_form(call.request)
         options = parse(ClassifyOptions, {**call.request.query_params, **fields})
+    elif image := await uploads.read_bare_image(call.request):
+        options, images = parse(ClassifyOptions, {**call.request.query_params}), [image]
     else:
         options = request = await uploads.read_json(call.request, ClassifyRequest)
         images = [Upload(image) for image in request.images]

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from clipshift.service import jobs, limits
 from clipshift.service.api import metrics, uploads
 from clipshift.service.api.backend import Call, Calling
-from clipshift.service.api.schema import HfRequest, HfTaskRequest
+from clipshift.service.api.schema import HfImage, HfRequest, HfTaskRequest
 from clipshift.service.errors import ServiceError
 from clipshift.service.results import Candidate
 from clipshift.service.store import Part
@@ -64,10 +64,15 @@ async def _by_class_id(call: Call, task_id: str, labels: list[str]) -> dict[str,
 
 
 async def _rank(
-    call: Call, inputs: str, model: jobs.ModelInfo, task: str, spec: dict[str, object] | None = None
+    call: Call,
+    inputs: str | HfImage,
+    model: jobs.ModelInfo,
+    task: str,
+    spec: dict[str, object] | None = None,
 ) -> list[Candidate]:
+    upload = uploads.Upload(inputs if isinstance(inputs, str) else inputs.image)
     with call.backend.admit(task, 1):
-        (image,) = await uploads.decode_each([uploads.Upload(inputs)], model.preprocessing)
+        (image,) = await uploads.decode_each([upload], model.preprocessing)
         if isinstance(image, ServiceError):
             raise image
         job = jobs.Classify([image], top_k=limits.CLASSES, learn=not spec, spec=spec, task=task)

@@ -2,7 +2,10 @@
 
 import { $ } from "./dom.js";
 
-const isHidden = (path) => path.split("/").some((part) => part.startsWith("."));
+// With the folders in which a NAS or Windows keeps thumbnails, deleted files and old copies.
+const HIDDEN =
+  /^(\..*|@(eadir|__thumb|tmp|transcode|sharebin|recently-snapshot)|[#@]recycle|[#~]snapshot|\$recycle\.bin|recycler|system volume information|__macosx)$/i;
+const isHidden = (path) => path.split("/").some((part) => HIDDEN.test(part));
 // Browsers know no type for some image formats, so only a known other type rules a file out.
 const mayBeImage = (file) => !file.type || file.type.startsWith("image/");
 

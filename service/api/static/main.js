@@ -90,11 +90,10 @@ $("#unlock").onsubmit = action(async ({ target: form }) => {
 
 $("#create form").onsubmit = action(async ({ target: form }) => {
   const { task, classes, template, method, model } = Object.fromEntries(new FormData(form));
-  // A lone line is a list with commas; on several lines, commas are part of the names.
-  const names = classes.trim().split(classes.trim().includes("\n") ? "\n" : ",");
+  const read = await json("POST", "classes", { text: classes });
   await json("POST", "tasks", {
     id: task,
-    classes: names.map((name) => name.trim()).filter(Boolean),
+    classes: read.classes,
     template,
     method: method.trim() || null,
     model: model.trim() || null,

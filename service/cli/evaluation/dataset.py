@@ -3,12 +3,14 @@
 import random
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from clipshift.service.cli.common import InputError
-from clipshift.service.cli.files import cell, files_under, find_table, plain, read_text
+from clipshift.service.cli.files import as_text, files_under, reading
+from clipshift.service.lists.tables import columns_among, find_table
+from clipshift.service.lists.text import cleaned, plain
 from clipshift.service.spec import TaskSpec
 
 PATH_COLUMNS = (
@@ -36,8 +38,7 @@ class Sample:
 def read_samples(source: Path) -> list[Sample]:
     """From a folder per class, or a table of paths and labels."""
     if source.is_dir():
-        names = [path.relative_to(source) for path in files_under(source)]
-        samples = [Sample(source / n, n.as_posix(), n.parts[0]) for n in names if len(n.parts) > 1]
+        samples = [sample for sample in _in_folder(source) if sample.label]
     else:
         samples = _from_table(source)
     if not samples:
@@ -49,18 +50,27 @@ def read_pool(source: Path) -> list[Sample]:
     """Images to learn from without labels: all the files under a folder, or those of a table."""
     if not source.is_dir():
         return read_samples(source)
-    pool = [Sample(path, path.relative_to(source).as_posix(), "") for path in files_under(source)]
+    pool = [Sample(sample.path, sample.name, "") for sample in _in_folder(source)]
     if not pool:
         raise InputError(f"{source} has no images.")
     return pool
 
 
+def _in_folder(source: Path) -> Iterator[Sample]:
+    for path in files_under(source):
+        name = path.relative_to(source)
+        yield Sample(path, as_text(name.as_posix()), name.parts[0] if len(name.parts) > 1 else "")
+
+
 def _from_table(source: Path) -> list[Sample]:
-    if (rows := find_table(read_text(source), PATH_COLUMNS, LABEL_COLUMNS)) is None:
-        raise InputError(f"{source} needs a header row with the columns 'path' and 'label'.")
+    with reading(source) as text:
+        rows = find_table(cleaned(text), PATH_COLUMNS, LABEL_COLUMNS)
+    if not rows:
+        raise InputError(f"{source} needs a header with the columns 'path' and 'label', and rows.")
+    paths, labels = (columns_among(rows, names)[0] for names in (PATH_COLUMNS, LABEL_COLUMNS))
     samples = []
     for row in rows:
-        name, label = cell(row, PATH_COLUMNS).replace("\\", "/"), cell(row, LABEL_COLUMNS)
+        name, label = row[paths].replace("\\", "/"), " ".join(row[labels].split())
         if not name or not label:
             raise InputError(f"In {source}, the row of {name or label!r} lacks its path or label.")
         samples.append(Sample(source.parent / name, name, label))
@@ -68,6 +78,8 @@ def _from_table(source: Path) -> list[Sample]:
 
 
 def classes_of(samples: Sequence[Sample]) -> list[str]:
+    if odd := next((s.label for s in samples if s.label != as_text(s.label)), None):
+        raise InputError(f"The name of the folder {as_text(odd)} is not UTF-8. Rename it.")
     return sorted({plain(sample.label): sample.label for sample in reversed(samples)}.values())
 
 
@@ -126,7 +138,8 @@ def _as_listed(samples: Sequence[Sample], listing: Path) -> list[Sample]:
     if not listing.is_file():
         raise InputError(f"--order is one of {', '.join(ORDERS)} or a file; {listing} is neither.")
     known = {unicodedata.normalize("NFC", s.name).removeprefix("./"): s for s in samples}
-    lines = (line.strip().strip('"').replace("\\", "/") for line in read_text(listing).splitlines())
+    with reading(listing) as text:
+        lines = [line.strip().strip('"').replace("\\", "/") for line in cleaned(text).splitlines()]
     names = [line.removeprefix("./") for line in lines if line]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"{listing} lists {unknown[0]!r}, which is not among the labelled images.")
