@@ -32,7 +32,7 @@ soak: install
 
 speed: install
 	$(BIN)/pip install --quiet onnx onnxruntime
-	for name in serving runtimes text_tower learning_load plumbing growth shortcuts; do \
+	for name in serving runtimes companion text_tower learning_load plumbing start_up growth shortcuts; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 
 papers: install

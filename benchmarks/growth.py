@@ -71,7 +71,8 @@ def commands() -> Iterator[list[object]]:
     with tempfile.TemporaryDirectory() as root:
         (Path(root) / "classes.txt").write_text("\n".join(CLASSES))
         (Path(root) / "cache").mkdir()
-        (Path(root) / "cache" / "towers").symlink_to(Settings().cache_dir / "towers")
+        for kept in ("models", "towers"):
+            (Path(root) / "cache" / kept).symlink_to(Settings().cache_dir / kept)
         for count in (50, 500):
             for index, file in enumerate(files[:count]):
                 path = Path(root) / str(count) / CLASSES[index % len(CLASSES)] / f"{index}.jpg"

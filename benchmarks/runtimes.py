@@ -7,17 +7,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
-import open_clip
 import torch
 import typer
 from torch import Tensor
 
 from benchmarks.traffic import print_table
-from clipshift.adapters.encoders import cpu
-from clipshift.adapters.encoders.image_tower import FromPixels, lean
-from clipshift.adapters.encoders.loading import load_open_clip
+from clipshift.adapters.encoders import cpu, original
+from clipshift.adapters.encoders.names import source_of
 
 Tower = Callable[[Tensor], object]
+SIZE = (224, 224)
 
 
 def per_second(run: Callable[[], object], work: float) -> float:
@@ -35,24 +34,22 @@ def on_onnx_runtime(network: torch.nn.Module, pixels: Tensor) -> Tower:
     return lambda pixels: session.run(None, {"pixels": pixels.numpy()})
 
 
-def in_int8(network: torch.nn.Module) -> Tower:
-    with mock.patch.object(cpu, "has_bfloat16", return_value=False):
-        return cpu.compile_network(lambda: network, (224, 224), True, None)
+def on_openvino(network: torch.nn.Module, *, bf16: bool = False, int8: bool = False) -> Tower:
+    with mock.patch.object(cpu, "has_bfloat16", return_value=bf16):
+        return cpu.CompiledGraph(cpu.Graph.trace(network, SIZE, None), SIZE, fast=bf16 or int8)
 
 
 @torch.no_grad()
 def towers(name: str) -> Iterator[tuple[str, float]]:
-    model = load_open_clip(name)[0]
-    recipe = open_clip.get_model_preprocess_cfg(model)
-    network = FromPixels(lean(model.visual), recipe["mean"], recipe["std"]).eval()
-    pixels = torch.randint(256, (cpu.BATCH, 224, 224, 3), dtype=torch.uint8)
+    network = original.image_network(original.load_model(source_of(name)))
+    pixels = torch.randint(256, (cpu.BATCH, *SIZE, 3), dtype=torch.uint8)
     builders: dict[str, Callable[[], Tower]] = {
         "eager torch": lambda: network,
         "torch.compile": lambda: torch.compile(network, options={"freezing": True}),
         "ONNX Runtime": lambda: on_onnx_runtime(network, pixels),
-        "OpenVINO": lambda: cpu.compile_network(lambda: network, (224, 224), False, None),
-        "OpenVINO, bf16": lambda: cpu.compile_network(lambda: network, (224, 224), True, None),
-        "OpenVINO, int8": lambda: in_int8(network),
+        "OpenVINO, fp32": lambda: on_openvino(network),
+        "OpenVINO, bf16": lambda: on_openvino(network, bf16=True),
+        "OpenVINO, int8": lambda: on_openvino(network, int8=True),
     }
     for runtime, build in builders.items():
         tower = build()

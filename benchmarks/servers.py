@@ -58,10 +58,10 @@ def started(
 
 
 @contextlib.contextmanager
-def clipshift(model: str, device: str = "cpu") -> Iterator[Server]:
+def clipshift(model: str, device: str = "cpu", **variables: str) -> Iterator[Server]:
     port = free_port()
     command = [CLIPSHIFT, "serve", "--model", model, "--device", device, "--port", str(port)]
-    with started(command, port, "/readyz", CLIPSHIFT_LOG_LEVEL="warning") as server:
+    with started(command, port, "/readyz", CLIPSHIFT_LOG_LEVEL="warning", **variables) as server:
         server.client.new_task(id="benchmark", method="zero_shot")
         yield server
 

@@ -81,7 +81,7 @@ def contenders(model: str, device: str, is_vit: bool) -> Iterator[dict[str, Meas
         "LitServe, ONNX Runtime": on_cpu and peer("with_litserve", model, device, dtype, "onnx"),
         "clipshift": clipshift(model, device),
         "LitServe, bf16": on_cpu and peer("with_litserve", model, device, "bfloat16"),
-        "clipshift, +fast": on_cpu and clipshift(f"{model}+fast"),
+        "clipshift, +fast": on_cpu and not is_vit and clipshift(f"{model}+fast"),
     }
     with contextlib.ExitStack() as stack:
         measures: dict[str, Measure] = {}

@@ -84,7 +84,7 @@ SHORTCUTS = {
     "decoding": functools.partial(cost_of_reduced_decoding, "ViT-B-32"),
     "convolutions": functools.partial(cost_of_rounding, "RN50", True),
     "rn50_bf16": functools.partial(cost_of_rounding, "RN50+fast", True),
-    "bf16": functools.partial(cost_of_rounding, "ViT-B-32+fast", True),
+    "bf16": functools.partial(cost_of_rounding, "ViT-B-32", True),
     "int8": functools.partial(cost_of_rounding, "ViT-B-32+fast", False),
 }
 

@@ -6,14 +6,14 @@ python -m benchmarks.stand_in SECONDS_PER_IMAGE serve --port 8000
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 
 import open_clip
 import torch
 from torch import Tensor
 
-from clipshift.adapters.encoders import Backbone
+from clipshift.adapters.encoders import Backbone, original
 from clipshift.adapters.encoders.image_tower import ImageTower
-from clipshift.adapters.encoders.text_tower import TextTower
 from clipshift.service.cli.main import main
 from clipshift.service.worker import engine
 
@@ -28,7 +28,11 @@ def backbone(
         torch.manual_seed(0)
         small = {"width": 64, "layers": 1}
         model = open_clip.CLIP(WIDTH, small | {"patch_size": 32}, small | {"heads": 1})
+        model.eval().requires_grad_(False)
+        open_clip.set_model_preprocess_cfg(model, asdict(open_clip.transform.PreprocessCfg()))
         projection = torch.randn(8 * 8 * 3, WIDTH)
+
+    essentials = original.essentials_of(model, original.load_tokenizer("ViT-B-32:openai"))
 
     def run(pixels: Tensor) -> Tensor:
         if hook:
@@ -41,7 +45,7 @@ def backbone(
         fingerprint="stand-in",
         preprocessing={"interpolation": "bicubic", "resize_mode": "shortest", "fill_color": 0},
         image=ImageTower(run, (224, 224), batch_size=32),
-        text=TextTower(model.eval().requires_grad_(False), open_clip.get_tokenizer("ViT-B-32")),
+        text=essentials.text_tower(torch.device("cpu")),
         logit_scale=100.0,
         device=torch.device("cpu"),
     )

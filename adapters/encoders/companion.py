@@ -10,7 +10,8 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from clipshift.adapters.encoders.attention import attend_once
-from clipshift.adapters.encoders.image_tower import FromPixels, ImageTower, build_image_tower
+from clipshift.adapters.encoders.image_tower import FromPixels, ImageTower, TowerPlan
+from clipshift.adapters.encoders.memory import release_heap
 from clipshift.adapters.encoders.modes import NoRandomStart
 from clipshift.adapters.errors import ModelError
 
@@ -41,11 +42,12 @@ class Companion:
 def load_companion(device: torch.device, cache: Path | None, side: int = SIDE) -> Companion:
     """Its compiled tower is kept under `cache`."""
     fingerprint = f"dinov2-small-{REVISION[:8]}-{side}"
-    compiled = cache and cache / "towers" / fingerprint
+    plan = TowerPlan(fingerprint, (side, side), device, cache)
     try:
-        tower = build_image_tower(lambda: _network(side), (side, side), device, False, compiled)
+        tower = plan.cached() or plan.build(_network(side))
     except Exception as error:  # timm, the hub, torch and OpenVINO each raise their own kinds
         raise ModelError(f"Cannot load the companion {REPOSITORY} on {device}: {error}") from error
+    release_heap()
     return Companion(fingerprint, tower)
 
 

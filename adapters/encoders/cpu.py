@@ -1,12 +1,14 @@
 """The image tower on a CPU, compiled by OpenVINO."""
 
+import mmap
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,10 +17,11 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
 from clipshift.adapters.cores import usable_cores  # noqa: E402
-from clipshift.adapters.encoders import convolutions, disk, int8  # noqa: E402
+from clipshift.adapters.encoders import convolutions, disk, int8, memory  # noqa: E402
 
 BATCH = 16  # larger batches only spill out of the caches
-GRAPH = 3  # raise it when the traced network changes, so that cached graphs are not used
+# Raise the number when a traced network changes, so that cached graphs are not used.
+GRAPH_VERSION = f"3-{openvino.__version__.split('-')[0]}"
 
 
 def has_bfloat16() -> bool:
@@ -29,42 +32,58 @@ def has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
 
 
-def compile_network(
-    network: Callable[[], nn.Module], size: tuple[int, int], fast: bool, cache: Path | None
-) -> Callable[[Tensor], Tensor]:
-    graph = _graph(network, size, cache)
-    # Left alone, OpenVINO picks bf16 where it can, which costs RN50 two points on EuroSAT.
-    settings: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32"}
-    if has_bfloat16() and (fast or not convolutions.is_convolutional(graph)):
-        settings = {"INFERENCE_PRECISION_HINT": "bf16"}
-    elif has_bfloat16():
-        convolutions.round_deep_ones(graph)
-        settings |= convolutions.SETTINGS
-    elif fast and torch.cpu._is_vnni_supported():  # as quick as bf16, but further from the model
-        int8.quantise(graph)
-        settings |= int8.SETTINGS
-    settings["INFERENCE_NUM_THREADS"] = min(torch.get_num_threads(), usable_cores())
-    settings["ENABLE_CPU_PINNING"] = False  # the API and the learner share these cores
-    compiled, lock = openvino.compile_model(graph, "CPU", settings), threading.Lock()
+@dataclass(frozen=True)
+class Graph:
+    model: Any
+    weights: mmap.mmap | None = None  # the file that `model` points into, which must outlive it
 
-    def run(pixels: Tensor) -> Tensor:
-        with lock:
-            return torch.from_numpy(compiled(pixels.contiguous().numpy())[0])
+    @classmethod
+    def read(cls, folder: Path) -> "Graph":
+        with (folder / "tower.bin").open("rb") as file:
+            weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        shared = openvino.Tensor(np.frombuffer(weights, np.uint8), shared_memory=True)
+        return cls(openvino.Core().read_model((folder / "tower.xml").read_bytes(), shared), weights)
 
-    return run
-
-
-def _graph(network: Callable[[], nn.Module], size: tuple[int, int], cache: Path | None) -> Any:
-    folder = cache and cache / f"{GRAPH}-{openvino.__version__.split('-')[0]}"
-    if not (folder and disk.is_whole(folder)):
-        module, example = network(), torch.zeros(2, *size, 3, dtype=torch.uint8)
+    @classmethod
+    def trace(cls, network: nn.Module, size: tuple[int, int], folder: Path | None) -> "Graph":
+        """The network's graph, which is also kept in `folder`."""
+        example = torch.zeros(2, *size, 3, dtype=torch.uint8)
         with warnings.catch_warnings(action="ignore"):  # the tracer's remarks on constant shapes
-            graph = openvino.convert_model(module, example_input=example, input=[-1, *size, 3])
+            model = openvino.convert_model(network, example_input=example, input=[-1, *size, 3])
 
         def save(draft: Path) -> None:
-            openvino.save_model(graph, draft / "tower.xml", compress_to_fp16=False)
+            openvino.save_model(model, draft / "tower.xml", compress_to_fp16=False)
 
-        if not (folder and disk.keep(folder, save)):
-            return graph
-    # Even if it was made just now: saving changes the last bits, and every start should agree.
-    return openvino.Core().read_model(folder / "tower.xml")
+        # Read back, because saving changes the last bits and every start should agree.
+        return cls.read(folder) if folder and disk.keep(folder, save) else cls(model)
+
+
+class CompiledGraph:
+    def __init__(self, graph: Graph, size: tuple[int, int], fast: bool) -> None:
+        settings = _choose_precision(graph.model, fast) | {
+            "INFERENCE_NUM_THREADS": min(torch.get_num_threads(), usable_cores()),
+            "ENABLE_CPU_PINNING": False,  # the API and the learner share these cores
+        }
+        self._compiled = openvino.compile_model(graph.model, "CPU", settings)
+        self._weights, self._lock = graph.weights, threading.Lock()
+        # The first pass copies the matrices into the layout that all later ones read.
+        self(torch.zeros(1, *size, 3, dtype=torch.uint8))
+        if self._weights is not None:
+            memory.release_pages(self._weights)
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        with self._lock:
+            return torch.from_numpy(self._compiled(pixels.contiguous().numpy())[0])
+
+
+def _choose_precision(model: Any, fast: bool) -> dict[str, object]:
+    """OpenVINO's settings for it. `model` is rewritten where they alone do not suffice."""
+    if has_bfloat16() and (fast or not convolutions.is_convolutional(model)):
+        return {"INFERENCE_PRECISION_HINT": "bf16"}
+    if has_bfloat16():  # all of RN50 in bf16 loses two points on EuroSAT
+        convolutions.round_deep_ones(model)
+        return {**convolutions.SETTINGS}
+    if fast and torch.cpu._is_vnni_supported():  # as quick as bf16, but further from the model
+        int8.quantise(model)
+        return {"INFERENCE_PRECISION_HINT": "f32", **int8.SETTINGS}
+    return {"INFERENCE_PRECISION_HINT": "f32"}

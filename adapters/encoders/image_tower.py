@@ -6,12 +6,9 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from open_clip.modified_resnet import ModifiedResNet
 from torch import Tensor, nn
 
-from clipshift.adapters.encoders import cpu, cuda
-from clipshift.adapters.encoders.resnet import LeanResNet
-from clipshift.adapters.encoders.vit import LeanViT, is_plain_vit
+from clipshift.adapters.encoders import cpu, cuda, disk
 
 
 @dataclass(frozen=True)
@@ -35,17 +32,33 @@ class ImageTower:
         return self._in_batches(pixels, min(size, len(pixels)) // 2)
 
 
-def build_image_tower(
-    network: Callable[[], nn.Module],
-    size: tuple[int, int],
-    device: torch.device,
-    fast: bool,
-    cache: Path | None,
-) -> ImageTower:
-    """`network` is called only if `cache`, a folder for this model alone, does not serve."""
-    if device.type == "cuda":
-        return ImageTower(cuda.compile_network(network(), size, device), size, cuda.BATCH)
-    return ImageTower(cpu.compile_network(network, size, fast, cache), size, cpu.BATCH)
+@dataclass(frozen=True)
+class TowerPlan:
+    """Which tower to run where. A CPU's graph is kept under `cache`, by the fingerprint."""
+
+    fingerprint: str
+    size: tuple[int, int]
+    device: torch.device
+    cache: Path | None
+    fast: bool = False
+
+    def cached(self) -> ImageTower | None:
+        if self.device.type == "cuda" or not (self._folder and disk.is_whole(self._folder)):
+            return None
+        return self._on_cpu(cpu.Graph.read(self._folder))
+
+    def build(self, network: nn.Module) -> ImageTower:
+        if self.device.type == "cuda":
+            run = cuda.compile_network(network, self.size, self.device)
+            return ImageTower(run, self.size, cuda.BATCH)
+        return self._on_cpu(cpu.Graph.trace(network, self.size, self._folder))
+
+    @property
+    def _folder(self) -> Path | None:
+        return self.cache and self.cache / "towers" / self.fingerprint / cpu.GRAPH_VERSION
+
+    def _on_cpu(self, graph: cpu.Graph) -> ImageTower:
+        return ImageTower(cpu.CompiledGraph(graph, self.size, self.fast), self.size, cpu.BATCH)
 
 
 class FromPixels(nn.Module):
@@ -62,9 +75,3 @@ class FromPixels(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.visual((pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std)
-
-
-def lean(visual: nn.Module) -> nn.Module:
-    if type(visual) is ModifiedResNet:
-        return LeanResNet(visual)
-    return LeanViT(visual) if is_plain_vit(visual) else visual

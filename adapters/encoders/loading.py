@@ -1,24 +1,18 @@
 """From a model's name to its two frozen towers, or a refusal."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import open_clip
 import torch
-from huggingface_hub import snapshot_download
-from open_clip.tokenizer import HFTokenizer
-from open_clip.transformer import QuickGELU
+from xxhash import xxh3_64_hexdigest
 
-from clipshift.adapters.encoders.image_tower import FromPixels, ImageTower, build_image_tower, lean
-from clipshift.adapters.encoders.modes import NoRandomStart
+from clipshift.adapters.encoders import disk, memory
+from clipshift.adapters.encoders.essentials import FORMAT, Essentials
+from clipshift.adapters.encoders.image_tower import ImageTower, TowerPlan
+from clipshift.adapters.encoders.names import FAST, source_of
 from clipshift.adapters.encoders.text_tower import TextTower
 from clipshift.adapters.errors import ModelError
-
-OPENAI_MODELS = ("ViT-B-16", "ViT-B-32", "ViT-L-14", "RN50")
-FAST = "+fast"  # after a name: on a CPU, also take the shortcuts that cost some accuracy
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,91 +32,63 @@ class Backbone:
 
 
 def load_backbone(name: str, device: str = "auto", cache: Path | None = None) -> Backbone:
-    """Load an OpenAI model by its short name, `name:tag`, `hf-hub:repo` or a local folder.
+    """Load a model by its short name, `name:tag`, `hf-hub:repo` or a local folder.
 
-    Compiled towers are kept under `cache`.
+    What makes the next start on a CPU quick is kept under `cache`.
     """
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    fast = name.endswith(FAST)
     try:
-        model, tokenizer = load_open_clip(name)
-        preprocessing = open_clip.get_model_preprocess_cfg(model)
-        fingerprint = _fingerprint(model, preprocessing)
-        visual, model.visual = model.visual, None  # so that its weights go once it is compiled
-        text = TextTower(model.to(device), tokenizer)
-        compiled = cache and cache / "towers" / fingerprint
-        network = FromPixels(lean(visual), preprocessing["mean"], preprocessing["std"]).eval()
-        side = preprocessing["size"]
-        size = (side, side) if isinstance(side, int) else (side[0], side[1])
-        image = build_image_tower(lambda: network, size, torch.device(device), fast, compiled)
+        loader = _Loader(source_of(name), torch.device(device), name.endswith(FAST), cache)
+        essentials, image = loader.from_cache() or loader.from_original()
+        text = essentials.text_tower(loader.device)
     except Exception as error:  # open_clip, the hub, torch and OpenVINO each raise their own kinds
         raise ModelError(f"Cannot load the model {name!r} on {device}: {error}") from error
+    memory.release_heap()
+    facts = essentials.facts
     return Backbone(
         name=name,
-        fingerprint=fingerprint,
-        preprocessing=preprocessing,
-        text=text,
+        fingerprint=facts.fingerprint,
+        preprocessing=facts.preprocessing,
         image=image,
-        logit_scale=model.logit_scale.exp().item(),
-        device=torch.device(device),
+        text=text,
+        logit_scale=facts.logit_scale,
+        device=loader.device,
     )
 
 
-def load_open_clip(name: str) -> tuple[Any, Any]:
-    """The frozen open_clip model and its tokenizer."""
-    architecture, tag = _resolve(name.removesuffix(FAST))
-    # open_clip only warns when the weights were trained with another activation.
-    quick_gelu = bool(tag and open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu"))
-    with NoRandomStart():
-        model = open_clip.create_model(
-            architecture, tag, force_quick_gelu=quick_gelu, require_pretrained=True
-        )
-    return model.eval().requires_grad_(False), _load_tokenizer(architecture)
+class _Loader:
+    def __init__(self, source: str, device: torch.device, fast: bool, cache: Path | None) -> None:
+        self.source, self.device, self.fast = source, device, fast
+        self.cache = cache if device.type == "cpu" else None  # a GPU runs the original's modules
+        self.folder = self.cache and self.cache / "models" / _place(source)
+
+    def from_cache(self) -> tuple[Essentials, ImageTower] | None:
+        if not (self.folder and disk.is_whole(self.folder)):
+            return None
+        essentials = Essentials.read(self.folder)
+        image = self._plan(essentials).cached()
+        return (essentials, image) if image else None
+
+    def from_original(self) -> tuple[Essentials, ImageTower]:
+        from clipshift.adapters.encoders import original
+
+        model = original.load_model(self.source)
+        essentials = original.essentials_of(model, original.load_tokenizer(self.source))
+        plan, network = self._plan(essentials), original.image_network(model)
+        del model  # so that the text weights' memory is free once they are mapped instead
+        if self.folder and disk.keep(self.folder, essentials.write):
+            essentials = Essentials.read(self.folder)
+        return essentials, plan.cached() or plan.build(network)
+
+    def _plan(self, essentials: Essentials) -> TowerPlan:
+        facts = essentials.facts
+        return TowerPlan(facts.fingerprint, facts.image_size, self.device, self.cache, self.fast)
 
 
-def _load_tokenizer(architecture: str) -> Any:
-    text = open_clip.get_model_config(architecture)["text_cfg"]
-    repository = text.get("hf_tokenizer_name")
-    if not repository or architecture.startswith("local-dir:"):
-        return open_clip.get_tokenizer(architecture)
-    # From a folder: given a repository, transformers asks for a config.json that these lack,
-    # which fails offline and behind mirrors.
-    folder = snapshot_download(repository, allow_patterns=["*.json", "*.model", "*.txt"])
-    options = {
-        k: v for k, v in text.get("tokenizer_kwargs", {}).items() if k != "trust_remote_code"
-    }
-    length, mode = text.get("context_length", 77), text.get("tokenizer_mode")
-    return HFTokenizer(folder, length, tokenizer_mode=mode, **options)
-
-
-def _resolve(name: str) -> tuple[str, str | None]:
-    if name in OPENAI_MODELS:
-        return name, "openai"
-    if name.startswith("hf-hub:"):
-        return name, None
-    if (folder := Path(name).expanduser()).is_dir():
-        return f"local-dir:{folder}", None
-    architecture, _, tag = name.partition(":")
-    architecture = architecture.replace("/", "-")
-    if tag not in open_clip.list_pretrained_tags_by_model(architecture):
-        raise ValueError(
-            f"use {', '.join(OPENAI_MODELS)}, an open_clip name:tag, hf-hub:repo or a folder, "
-            "with +fast after it if you like"
-        )
-    if "quickgelu" in architecture and not open_clip.get_pretrained_cfg(architecture, tag).get(
-        "quick_gelu"
-    ):
-        raise ValueError(f"the {tag} weights were not trained with QuickGELU")
-    return architecture, tag
-
-
-def _fingerprint(model: torch.nn.Module, preprocessing: dict[str, Any]) -> str:
-    quick_gelu = any(isinstance(module, QuickGELU) for module in model.modules())
-    recipe = [preprocessing[key] for key in ("size", "mean", "std", "interpolation", "resize_mode")]
-    digest = hashlib.sha256(json.dumps([quick_gelu, recipe]).encode())
-    # Hashed by content alone, so that open_clip may rename or reorder its parameters.
-    weights = (tensor.flatten().numpy().data for tensor in model.state_dict().values())
-    for part in sorted(hashlib.sha256(weight).digest() for weight in weights):
-        digest.update(part)
-    return digest.hexdigest()[:32]
+def _place(source: str) -> Path:
+    """A model's folder in the cache. A local model gets a new one whenever its files change."""
+    scheme, _, local = source.partition(":")
+    files = sorted(filter(Path.is_file, Path(local).iterdir())) if scheme == "local-dir" else []
+    state = [(path.name, path.stat().st_size, path.stat().st_ctime_ns) for path in files]
+    return Path(*(xxh3_64_hexdigest(repr(part).encode()) for part in (source, (FORMAT, state))))

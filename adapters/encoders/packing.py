@@ -30,7 +30,7 @@ class Chunk:
     tokens: Tensor  # [S, T]
     positions: Tensor  # [T]
     mask: Tensor | None  # [T, T], true where a token may attend
-    ends: Tensor  # [n] places in the flattened [S * T] where features are read
+    ends: Tensor  # [S, n / S] places in each sequence where features are read
 
 
 def packed(rows: Sequence[Row], device: torch.device) -> Iterator[Chunk]:
@@ -58,7 +58,7 @@ def _flatten(
         tokens=torch.tensor([[token for _, token in nodes]], device=device),
         positions=torch.tensor(mask.sum(1) - 1, device=device),
         mask=torch.tensor(mask, device=device),
-        ends=torch.tensor([path[-1] for path in paths], device=device),
+        ends=torch.tensor([[path[-1] for path in paths]], device=device),
     )
 
 
@@ -75,5 +75,5 @@ def padded(
             tokens=torch.tensor([[*r, *[pad] * (length - len(r))] for r in group], device=device),
             positions=torch.arange(length, device=device),
             mask=mask,
-            ends=torch.tensor([i * length + end for i, end in enumerate(ends)], device=device),
+            ends=torch.tensor(ends, device=device)[:, None],
         )

@@ -66,6 +66,7 @@ class FreeContext(SharedContext):
 
 def nearest_words(backbone: Backbone, context: Tensor, count: int = 3) -> list[list[str]]:
     """For each vector of a context [L, W], the tokens nearest to it by Euclidean distance."""
-    distances = torch.cdist(context, backbone.text.token_embeddings)
+    parts = backbone.text.token_embeddings.split(8192)  # cdist copies what it is given
+    distances = torch.cat([torch.cdist(context, part) for part in parts], 1)
     nearest = distances.topk(count, largest=False).indices.tolist()
     return [[backbone.text.spell(token) for token in tokens] for tokens in nearest]

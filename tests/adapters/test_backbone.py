@@ -111,9 +111,22 @@ def test_the_fingerprint_follows_weights_and_activation_but_not_precision(folder
     assert not torch.allclose(others[0].image(PIXELS), first.image(PIXELS), atol=0.01)
 
 
+def test_a_warm_start_does_without_the_slow_imports(folder, tmp_path):
+    name, cache = folder(), tmp_path / "cache"
+    script = f"""
+import pathlib, sys
+from clipshift.adapters.encoders import load_backbone
+print(load_backbone({name!r}, "cpu", pathlib.Path({str(cache)!r})).fingerprint)
+assert not {{"open_clip", "timm", "torchvision", "transformers"}} & set(sys.modules)
+"""
+    cold = load_backbone(name, "cpu", cache)
+    warm = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert warm.strip() == cold.fingerprint
+
+
 def test_a_new_graph_replaces_the_outdated_one(folder, tmp_path, monkeypatch):
     load_backbone(folder(), "cpu", tmp_path / "cache")
-    monkeypatch.setattr("clipshift.adapters.encoders.cpu.GRAPH", 99)
+    monkeypatch.setattr("clipshift.adapters.encoders.cpu.GRAPH_VERSION", "99-2099.1")
     load_backbone(folder(), "cpu", tmp_path / "cache")
     (kept,) = (tmp_path / "cache").rglob("*.xml")
     assert kept.parent.name.startswith("99-")
@@ -139,7 +152,7 @@ def test_any_damaged_file_in_the_cache_is_made_again(folder, tmp_path, damage):
 
     expected = embeddings()
     sizes = {path: path.stat().st_size for path in cache.glob("*/*/*/*")}
-    assert {"tower.bin", "tower.xml"} < {path.name for path in sizes}
+    assert {"tower.bin", "tower.xml", "text.safetensors"} < {path.name for path in sizes}
     for path, size in sizes.items():
         damage(path)
         assert torch.equal(embeddings(), expected)
@@ -165,7 +178,9 @@ def test_a_folder_without_weights_is_refused(folder):
 
 
 def test_openvino_cannot_send_telemetry():
-    script = "import adapters.encoders.cpu, openvino.tools.ovc.telemetry_utils as u; print(u.tm)"
+    script = (
+        "import clipshift.adapters.encoders, openvino.tools.ovc as o; print(o.telemetry_utils.tm)"
+    )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert b"telemetry_stub" in result.stdout
 

@@ -1,11 +1,12 @@
+from dataclasses import asdict
+
+import open_clip
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clipshift.adapters.encoders import packing, slot, text_tower
-from clipshift.adapters.encoders.loading import load_open_clip
-from clipshift.adapters.encoders.text_tower import TextTower
+from clipshift.adapters.encoders import original, packing, slot, text_tower
 from clipshift.adapters.errors import InvalidTask, ModelError
 from clipshift.adapters.prompts.context import SharedContext
 from clipshift.adapters.vocabulary import Vocabulary, embed_names, fill
@@ -21,6 +22,19 @@ def soft_rows(text, names, length=4):
 
 def random_context(*shape):
     return 0.02 * torch.randn(*shape, generator=torch.Generator().manual_seed(0))
+
+
+def tiny_model(text):
+    torch.manual_seed(0)
+    small = {"width": 64, "layers": 2}
+    model = open_clip.CustomTextCLIP(64, small | {"patch_size": 32}, small | {"heads": 2} | text)
+    open_clip.set_model_preprocess_cfg(model, asdict(open_clip.transform.PreprocessCfg()))
+    return model.eval().requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def clips_tokenizer():
+    return original.load_tokenizer("ViT-B-32:openai")
 
 
 def features_and_gradient(prompts, context, exact=True):
@@ -73,8 +87,8 @@ def test_each_context_of_a_batch_is_embedded_alone(backbone):
 @given(st.lists(st.lists(st.integers(-2, 3), min_size=1, max_size=6), min_size=1, max_size=8))
 def test_packing_shows_each_end_token_exactly_its_own_row(rows):
     (chunk,) = packing.packed(rows, torch.device("cpu"))
-    assert [chunk.tokens[0, chunk.mask[end]].tolist() for end in chunk.ends] == rows
-    assert chunk.positions[chunk.ends].tolist() == [len(row) - 1 for row in rows]
+    assert [chunk.tokens[0, chunk.mask[end]].tolist() for end in chunk.ends[0]] == rows
+    assert chunk.positions[chunk.ends[0]].tolist() == [len(row) - 1 for row in rows]
     assert chunk.tokens.numel() == len({tuple(r[: n + 1]) for r in rows for n in range(len(r))})
 
 
@@ -98,21 +112,22 @@ def test_text_that_would_be_cut_short_is_refused(backbone, text):
         backbone.text.row(text)
 
 
-def test_siglip_takes_the_padded_pass_and_learns():
-    model, tokenizer = load_open_clip("hf-hub:timm/ViT-B-16-SigLIP2")
-    text = TextTower(model, tokenizer)
-    expected = model.encode_text(tokenizer(["a photo of a cat", "a photo of a red dress"]))
-    words = text.words("a photo of a")
-    rows = [text.row(f"a photo of a {name}") for name in ("cat", "red dress")]
-    prompts = text.prompts([[*map(slot, range(len(words))), *row[len(words) :]] for row in rows])
-    features, gradient = features_and_gradient(prompts, text.token_embeddings[words])
-    assert prompts.chunks[0].tokens.shape == (2, 64)
-    assert (features - torch.nn.functional.normalize(expected)).abs().max() < 1e-5
-    assert gradient.abs().max() > 0
+@pytest.mark.parametrize(
+    "text",
+    [
+        {"no_causal_mask": True},
+        {"no_causal_mask": True, "pool_type": "first", "proj_bias": True},
+        {"pool_type": "last", "proj_type": "none", "norm_kwargs": {"eps": 0.1}},
+    ],
+)
+def test_other_plain_towers_match_open_clip(clips_tokenizer, text):
+    model, texts = tiny_model(text), ["a cat", "a photo of a red dress"]
+    tower = original.essentials_of(model, clips_tokenizer).text_tower(torch.device("cpu"))
+    expected = model.encode_text(open_clip.tokenize(texts), normalize=True)
+    assert torch.allclose(tower.embed(texts), expected, atol=1e-5)
 
 
-def test_a_tower_that_disagrees_with_open_clip_is_refused(reference, monkeypatch):
-    model, tokenizer = reference
-    monkeypatch.setattr(model, "encode_text", lambda *_, **__: torch.ones(2, 512))
+@pytest.mark.parametrize("text", [{"qk_norm": True}, {"ls_init_value": 0.1}, {"embed_cls": True}])
+def test_a_tower_that_would_disagree_with_open_clip_is_refused(clips_tokenizer, text):
     with pytest.raises(ModelError):
-        TextTower(model, tokenizer)
+        original.essentials_of(tiny_model(text), clips_tokenizer)
