@@ -17,8 +17,10 @@ from safetensors import safe_open
 
 
 def load_model(name):
-    """`name` is as clipshift spells it: an OpenAI model, name:tag, hf-hub:repo or a folder."""
-    name = name.removesuffix("+fast")  # the same weights, which clipshift runs in bf16
+    """`name` is as clipshift spells it: a short name, name:tag, hf-hub:repo or a folder."""
+    name = name.removesuffix("+fast")  # the same weights, at a lower precision
+    if name == "SigLIP2-B-16":
+        name = "hf-hub:timm/ViT-B-16-SigLIP2"
     if name.startswith("hf-hub:"):
         return open_clip.create_model_from_pretrained(name)
     if Path(name).is_dir():

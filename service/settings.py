@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from clipshift.service.redis_url import normalised
 
-DEFAULT_MODEL = "ViT-B-16"
+DEFAULT_MODEL = "SigLIP2-B-16"
 
 
 def _split_commas(value: object) -> object:

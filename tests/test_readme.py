@@ -48,7 +48,7 @@ def test_the_commands_classify_a_photo_and_a_folder(clone):
         client.wait_until_ready()
         task, reply = (json.loads(run(line)) for line in curl.splitlines())
         assert client.get("/").is_success
-    assert (task["model"], task["method"]) == ("ViT-B-16", "auto")
+    assert (task["model"], task["method"]) == ("SigLIP2-B-16", "auto")
     assert reply["results"][0]["label"] == "cat"
 
     run(classify)

@@ -35,8 +35,8 @@ Models = Annotated[
     list[str] | None,
     typer.Option(
         "--model",
-        help="ViT-B-16, ViT-B-32, ViT-L-14, RN50, name:tag, hf-hub:repo or a folder. "
-        "Add +fast for lower precision. Repeat it for more; the first is the default.",
+        help="SigLIP2-B-16, ViT-B-16, ViT-B-32, ViT-L-14, RN50, name:tag, hf-hub:repo or a folder. "
+        "Add +fast to trade accuracy for speed. Repeat it for more; the first is the default.",
         show_default=DEFAULT_MODEL,
     ),
 ]

@@ -84,7 +84,8 @@ def test_exit_codes_tell_no_server_from_a_wrong_key(clipshift, backbone, tmp_pat
 
 def test_after_a_download_the_server_starts_offline(clipshift, backbone, tmp_path):
     ran = clipshift("download", "--model", MODEL)
-    assert (ran.code, ran.out) == (0, f"{MODEL} is ready (fingerprint {backbone.fingerprint}).\n")
+    ready = f"{MODEL} is ready (fingerprint {backbone.fingerprint}).\nThe companion is ready.\n"
+    assert (ran.code, ran.out) == (0, ready)
 
     port = free_port()
     command = [CLIPSHIFT, "serve", "--model", MODEL, "--port", str(port), "--data-dir", tmp_path]

@@ -4,10 +4,12 @@ from clipshift.service.cli.common import Models, load_settings, stdout
 
 
 def download(model: Models = None) -> None:
-    """Fetch models into the Hugging Face cache, for a start with HF_HUB_OFFLINE=1."""
+    """Fetch models and the companion into the Hugging Face cache, to start without a network."""
     settings = load_settings(model=model)
-    from clipshift.adapters.encoders import load_backbone
+    from clipshift.adapters.encoders import download_companion, load_backbone
 
     # Loading fetches just what a server will ask for, tokenizer included, and proves it whole.
     for name in dict.fromkeys(settings.model):
         stdout.print(f"{name} is ready (fingerprint {load_backbone(name, 'cpu').fingerprint}).")
+    download_companion()
+    stdout.print("The companion is ready.")
