@@ -106,12 +106,18 @@ class Block:
         def by_head(tokens: Tensor) -> Tensor:
             return tokens.unflatten(-1, (self.architecture.heads, -1)).transpose(1, 2)
 
-        mixed = F.scaled_dot_product_attention(
-            by_head(queries), by_head(keys), by_head(values), mask
-        )
+        mixed = _attend(by_head(queries), by_head(keys), by_head(values), mask)
         x = x + self.attention_out(mixed.transpose(1, 2).flatten(2))
         activate = ACTIVATIONS[self.architecture.activation]
         return x + self.mlp_out(activate(self.mlp_in(self.mlp_norm(x))))
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(queries, keys, values, mask)
+    # On sequences this short, the fused kernel and its gradient take two to five times as long.
+    scores = queries * queries.shape[-1] ** -0.5 @ keys.transpose(2, 3)
+    return (scores if mask is None else scores.where(mask, -torch.inf)).softmax(-1) @ values
 
 
 class TextNetwork:
