@@ -7,3 +7,12 @@ class ModelError(Exception):
 
 class InvalidTask(Exception):
     """A task's classes, template or options do not suit its model or method."""
+
+
+class InvalidSnapshot(Exception):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"This is not a usable clipshift snapshot: {cause}")
+
+
+class SnapshotMismatch(Exception):
+    """A snapshot is sound, but not for this model or this release."""

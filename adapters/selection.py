@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipshift.adapters.core.method import BACKGROUND, UNLABELLED
+from clipshift.adapters.core.labels import BACKGROUND, UNLABELLED
+from clipshift.adapters.pausing import Pause, never_pause
 
 BLOCK = 256
 
@@ -42,11 +43,14 @@ def top_k_per_class(logits: Tensor, given: Tensor, k: int) -> tuple[Tensor, Tens
     return rows, labels[rows]
 
 
-def lookalikes(images: Tensor, given: Tensor, rows: Tensor, count: int) -> Tensor:
+def lookalikes(
+    images: Tensor, given: Tensor, rows: Tensor, count: int, pause: Pause = never_pause
+) -> Tensor:
     """For each of `rows`, the `count` other unlabelled images nearest to it, as rows [n, count]."""
     # From the centre, since all of a stream's embeddings share a large offset.
     directions, nearest = F.normalize(images - images.mean(0)), []
     for block in rows.split(BLOCK):
         cosines = (directions[block] @ directions.T).masked_fill(given != UNLABELLED, -2)
         nearest.append(cosines.scatter(1, block[:, None], -2).topk(count).indices)
+        pause()
     return torch.cat(nearest)

@@ -9,7 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from clipshift.adapters.core.method import UNLABELLED, Lesson, Options
+from clipshift.adapters.core.labels import UNLABELLED
+from clipshift.adapters.core.method import Lesson, Options
 from clipshift.adapters.encoders import Backbone
 from clipshift.adapters.selection import rank_within_class
 from clipshift.adapters.views import Views, unchanged
@@ -67,7 +68,7 @@ class Teachers:
     def _embeddings(self, teacher: Vocabulary, lesson: Lesson, rows: Tensor) -> Tensor:
         if teacher is self._student:
             return lesson.images[rows]
-        return lesson.look(teacher_views(teacher.backbone), rows)[:, 0]
+        return lesson.look(teacher_views(teacher.backbone), rows)
 
     @cached_property
     def _vocabularies(self) -> list[Vocabulary]:

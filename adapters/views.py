@@ -2,9 +2,10 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from PIL import Image, ImageEnhance, ImageFilter
 from torch import Tensor
@@ -16,13 +17,29 @@ Augmentation = Callable[[Image.Image, random.Random], Image.Image]
 
 @dataclass(frozen=True)
 class Views:
-    """`count` draws of `augment`, encoded by `backbone`."""
+    """A feature: `count` draws of `augment`, encoded by `backbone` and laid side by side."""
 
-    name: str  # the key under which embeddings are stored, so a new recipe needs a new name
+    name: str
     backbone: Backbone
     augment: Augmentation
     count: int
-    stored: bool = True  # false for views that are used once
+    stored: bool = True
+
+    @property
+    def width(self) -> int:
+        return self.count * self.backbone.width
+
+    @property
+    def batch_size(self) -> int:
+        return max(1, self.backbone.image.batch_size // self.count)
+
+    def encode(self, image_ids: Sequence[str], pixels: Tensor) -> Tensor:
+        rendered = [
+            np.asarray(view)
+            for image_id, image in zip(image_ids, pixels.numpy(), strict=True)
+            for view in self.render(image_id, Image.fromarray(image))
+        ]
+        return self.backbone.image(torch.from_numpy(np.stack(rendered))).view(-1, self.width)
 
     def render(self, image_id: str, image: Image.Image) -> list[Image.Image]:
         # Seeded by the image, so that every worker and every replay sees the same views.
@@ -33,7 +50,8 @@ class Views:
 
 
 def or_plain(views: Tensor, plain: Tensor) -> Tensor:
-    """[n, count, d], with an image's own embedding [n, d] standing in where its pixels are gone."""
+    """[n, count * d] as [n, count, d], with the plain embedding [n, d] where pixels were gone."""
+    views = views.unflatten(1, (-1, plain.shape[1]))
     return torch.where(views.any(-1, keepdim=True), views, plain[:, None])
 
 

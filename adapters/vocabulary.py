@@ -6,12 +6,17 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
+from clipshift.adapters.core.features import Feature
 from clipshift.adapters.encoders import Backbone
 from clipshift.adapters.errors import InvalidTask
 
 
 def no_other_model(name: str) -> Backbone:
     raise InvalidTask(f"The model {name!r} is not loaded.")
+
+
+def no_companion() -> Feature:
+    raise InvalidTask("The companion is not loaded.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +29,12 @@ class Vocabulary:
     zero_shot: Tensor  # [C, d] unit class embeddings from the templates
     pairs: Sequence[tuple[str, str]] = ()  # each class's state and object, if it is made of them
     find_model: Callable[[str], Backbone] = no_other_model  # for teachers
+    companion: Callable[[], Feature] = no_companion  # loads it on first use
+
+    @property
+    def wording(self) -> list[list[object]]:
+        """Equal for two vocabularies in which each place has the same class, in the same words."""
+        return [list(part) for part in (self.ids, self.names, self.templates, self.descriptions)]
 
     def logits(self, images: Tensor, classes: Tensor | None = None) -> Tensor:
         """CLIP's logits [..., C] for images [..., d]; zero-shot unless `classes` are given."""

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from benchmarks.data import data_folder
 from benchmarks.traffic import print_table
+from clipshift.adapters.core import tensor_files
 from clipshift.adapters.encoders import Backbone, load_backbone, load_companion
 from clipshift.service.images.decoding import decode
 from clipshift.service.settings import Settings
-from clipshift.service.worker import tensors
-from clipshift.service.worker.task import describe_model
+from clipshift.service.worker.models import describe_model
 
 SETS = [
     "eurosat",
@@ -42,7 +42,7 @@ def sample(folder: Path, count: int, backbone: Backbone) -> tuple[Tensor, Tensor
     paths = draw.sample(paths, min(count, len(paths)))
     pixels = (decode(path.read_bytes(), recipe).pixels for path in paths)
     truth = torch.tensor([classes.index(path.parent) for path in paths])
-    return tensors.from_bytes(pixels, torch.uint8, *backbone.image.size, 3), truth
+    return tensor_files.from_rows(pixels, torch.uint8, *backbone.image.size, 3), truth
 
 
 def few_shot_accuracy(views: list[Tensor], truth: Tensor) -> float:

@@ -7,18 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
-import torch
 import typer
 
 from benchmarks.servers import clipshift
 from benchmarks.traffic import class_names, photos, print_table
 from clipshift.adapters.encoders import load_backbone
 from clipshift.service import jobs
-from clipshift.service.cli.local.replay import Bench
 from clipshift.service.settings import Settings
-from clipshift.service.spec import TaskSpec
-from clipshift.service.store import Shelf
-from clipshift.service.worker.holdings import pack_entry
+from clipshift.service.worker.engine import Engine
+from tests.support.engines import Driven, new_engine
 from tests.support.photos import CLASSES
 from tests.support.servers import CLIPSHIFT, environment
 
@@ -44,25 +41,17 @@ def over_http() -> Iterator[list[object]]:
         yield ["Register classes", "1,000", *times[1:]]
 
 
-def filled_task(bench: Bench, size: int, classes: Sequence[str] = CLASSES) -> str:
-    """A task whose buffer is full of embeddings, scattered around its classes."""
-
-    def fill(head, writes):
-        head.clock = size
-        texts = bench.engine.catalog.published(task)[1].task.vocabulary.zero_shot
-        near = texts[torch.randint(len(texts), [size])]
-        rows = torch.nn.functional.normalize(near + 0.1 * torch.randn_like(near))
-        writes[Shelf.IMAGES] |= {f"{n:032x}": pack_entry(n, row) for n, row in enumerate(rows)}
-
-    task = bench.task(TaskSpec(classes=classes, options={"buffer_size": size})).id
-    bench.engine.records.edit(task, fill)
+def filled_task(engine: Engine, size: int, classes: Sequence[str] = CLASSES) -> Driven:
+    """A task that has learned from a full buffer of embeddings, scattered around its classes."""
+    task = Driven.create(engine, classes, options={"buffer_size": size})
+    task.teach(task.images(size))
     return task
 
 
-def snapshots(bench: Bench) -> Iterator[list[object]]:
-    tasks = [filled_task(bench, size) for size in (4096, 40_960)]
+def snapshots(engine: Engine) -> Iterator[list[object]]:
+    tasks = [filled_task(engine, size) for size in (4096, 40_960)]
     for name, job in (("Take", jobs.TakeSnapshot), ("Restore", jobs.RestoreSnapshot)):
-        times = [timed(lambda t=t, job=job: bench.engine.control(job("s", task=t))) for t in tasks]
+        times = [timed(lambda task=task, job=job: task.do(job, "s")) for task in tasks]
         yield [f"{name} a snapshot", "4,096 images", *times]
 
 
@@ -96,32 +85,25 @@ def commands() -> Iterator[list[object]]:
     yield ["`eval`, embeddings cached", "50 images", *times["eval"]]
 
 
-def megabytes_for_tasks(bench: Bench, count: int) -> float:
+def megabytes_for_tasks(engine: Engine, count: int) -> float:
     """Each with the largest state: a full buffer that the version remembers."""
-    task = bench.task(TaskSpec(classes=CLASSES))
-    centres = torch.randn(len(CLASSES), 512).repeat(820, 1)[:4096]
-    rows = torch.nn.functional.normalize(centres + torch.randn(4096, 512))
-    images = [jobs.Image(f"{n:032x}", embedding=r.numpy().tobytes()) for n, r in enumerate(rows)]
-    task.stream(images, batch_size=len(images))
-    store, before = bench.engine.records.store, psutil.Process().memory_info().rss
+    task = filled_task(engine, 4096)
+    store, before = engine.records.store, psutil.Process().memory_info().rss
+    images = task.images(1)
     # One stored task under many ids, so that only the worker's memory grows.
     read, head = store.read, store.head
     store.read = lambda _, *rest: read(task.id, *rest)
     store.head = lambda _: head(task.id)
     for number in range(count):
-        ((_, result),) = bench.engine.classify(
-            [jobs.Classify(images[:1], learn=False, task=str(number))]
-        )
-        if isinstance(result, Exception):
-            raise result
+        Driven(engine, str(number)).labels_for(images)
     return (psutil.Process().memory_info().rss - before) / 2**20
 
 
 def main() -> None:
-    bench = Bench(Settings(), [load_backbone(MODEL, "cpu", Settings().cache_dir)])
-    print(f"200 tasks with full buffers add {megabytes_for_tasks(bench, 200):,.0f} MB to a worker.")
-    bench = Bench(Settings(), bench.engine.catalog.models.backbones)
-    rows = (row for part in (over_http(), snapshots(bench), commands()) for row in part)
+    model = load_backbone(MODEL, "cpu", Settings().cache_dir)
+    added = megabytes_for_tasks(new_engine(model), 200)
+    print(f"200 tasks with full buffers add {added:,.0f} MB to a worker.")
+    rows = (row for part in (over_http(), snapshots(new_engine(model)), commands()) for row in part)
     print_table(["Operation", "Usual size", "Seconds", "At ten times the size"], rows)
 
 

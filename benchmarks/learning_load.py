@@ -7,24 +7,25 @@ import typer
 from benchmarks.growth import filled_task
 from benchmarks.servers import clipshift
 from benchmarks.traffic import Result, class_names, distinct, drive, photos, print_table
-from clipshift.adapters.core.buffer import default_size
+from clipshift.adapters.core.retention import default_size
 from clipshift.adapters.encoders import load_backbone
 from clipshift.service import jobs
-from clipshift.service.cli.local.replay import Bench
 from clipshift.service.settings import Settings
+from clipshift.service.worker.engine import Engine
+from tests.support.engines import new_engine
 from tests.support.servers import Client
 
 CLIENTS = 16
 
 
-def full_buffer(bench: Bench, names: list[str]) -> bytes:
+def full_buffer(engine: Engine, names: list[str]) -> bytes:
     """A snapshot, which spares minutes of sending images."""
-    task = filled_task(bench, default_size(len(names)), names)
-    bench.engine.control(jobs.TakeSnapshot("full", task=task))
-    return bench.engine.records.snapshot(task, "full")
+    task = filled_task(engine, default_size(len(names)), names)
+    task.do(jobs.TakeSnapshot, "full")
+    return engine.records.snapshot(task.id, "full")
 
 
-def rows(client: Client, bench: Bench, seconds: float) -> Iterator[list[object]]:
+def rows(client: Client, engine: Engine, seconds: float) -> Iterator[list[object]]:
     images = distinct(photos(2000))
 
     def run(names: list[str], method: str, snapshot: bytes = b"") -> tuple[Result, int]:
@@ -44,7 +45,7 @@ def rows(client: Client, bench: Bench, seconds: float) -> Iterator[list[object]]
     drive(client.url, "benchmark", images, 1, CLIENTS, 2)
     for names in map(class_names, (10, 100, 1000)):
         after, _ = run(names, "zero_shot")
-        for buffer, snapshot in (("empty", b""), ("full", full_buffer(bench, names))):
+        for buffer, snapshot in (("empty", b""), ("full", full_buffer(engine, names))):
             # zero_shot runs on both sides, since the machine's speed drifts.
             before, (learning, versions) = after, run(names, "auto", snapshot)
             after, _ = run(names, "zero_shot")
@@ -62,10 +63,10 @@ def rows(client: Client, bench: Bench, seconds: float) -> Iterator[list[object]]
 
 
 def main(model: str = "ViT-B-32", seconds: float = 30) -> None:
-    bench = Bench(Settings(), [load_backbone(model, "cpu", Settings().cache_dir)])
+    engine = new_engine(load_backbone(model, "cpu", Settings().cache_dir))
     header = ["Classes", "Buffer", "zero_shot, images/s", "auto", "zero_shot p99, s", "auto"]
     with clipshift(model) as server:
-        print_table([*header, "Versions"], rows(server.client, bench, seconds))
+        print_table([*header, "Versions"], rows(server.client, engine, seconds))
 
 
 if __name__ == "__main__":

@@ -18,11 +18,11 @@ from unittest import mock
 import torch
 from PIL import Image
 
-from benchmarks.papers_lab import Lab, accuracy, backbone, cpu_seconds, relabel, report
+from benchmarks.papers_lab import Lab, accuracy, backbone, cpu_seconds, relabel, report, teach
 from clipshift.adapters.methods.cocoop import conditioned
-from clipshift.adapters.methods.plid.model import Part
+from clipshift.adapters.methods.plid.model import Ingredient
 from clipshift.adapters.metrics import harmonic_mean
-from clipshift.service.cli.evaluation.comparison import Encoded, score_pairs, teach
+from clipshift.service.cli.evaluation.comparison import Encoded, score_pairs
 from clipshift.service.cli.evaluation.dataset import Sample
 
 TEACHER_SUBSET = 1000  # test images per set; the teacher is slow on a CPU
@@ -36,7 +36,7 @@ def upl() -> None:
     report("zero_shot", accuracy=accuracy(lab.task("zero_shot"), test))
     for recipe, prompts in (("online", 1), ("offline", 1), ("offline", 16)):
         task = lab.task("upl", recipe=recipe, prompts=prompts)
-        seconds = cpu_seconds(task.study, test.images)
+        seconds = cpu_seconds(task.study, test.image_ids)
         report(f"upl, {recipe}, {prompts} prompts", accuracy=accuracy(task, test), seconds=seconds)
 
 
@@ -46,7 +46,7 @@ def upl_as_published() -> None:
     test = lab.encode(lab.samples("test"))
     with mock.patch.object(text, "prompts", partial(text.prompts, pack=False)):
         task = lab.task("upl", recipe="paper")
-        seconds = cpu_seconds(task.study, test.images)
+        seconds = cpu_seconds(task.study, test.image_ids)
     report("upl, paper recipe", accuracy=accuracy(task, test), seconds=seconds)
 
 
@@ -57,9 +57,9 @@ def upl_seeds() -> None:
     for recipe in ("offline", "paper"):
         task = lab.task("upl", recipe=recipe, prompts=8)
         with mock.patch("clipshift.adapters.methods.upl.SAMPLE_SHARE", 1):
-            task.study(test.images)
-        method, state = task.version.task.method, task.version.state
-        images = task.engine.encoder(backbone("RN50"), [(task.id, image) for image in test.images])
+            task.study(test.image_ids)
+        method, state = task.version.method, task.version.state
+        images = lab.library.encode(method.features[0], test.image_ids)
         guesses = (images @ method.context.embed(state.tensors["context"]).mT).argmax(-1)
         labels = guesses.new_tensor([method.vocabulary.ids.index(s.label) for s in test.samples])
         each = 100 * (guesses == labels).float().mean(1)
@@ -72,12 +72,12 @@ def teachers() -> None:
         samples = small.samples("test")[:TEACHER_SUBSET]
         test = small.encode(samples)
         report(f"{data_set}, ViT-B-32", accuracy=accuracy(small.task("zero_shot"), test))
-        taught = small.as_teacher_sees(test, "ViT-B-16")
+        taught = large.encode(samples)
         report(f"{data_set}, ViT-B-16", accuracy=accuracy(large.task("zero_shot"), taught))
         for method, options in (("auto", {}), ("upl", {}), ("upl", {"recipe": "offline"})):
             for names in ([], ["ViT-B-16"]):
                 task = small.task(method, teachers=names, **options)
-                task.study(test.images)
+                task.study(test.image_ids)
                 report(f"{data_set}, {method} {options}, by {names}", accuracy=accuracy(task, test))
 
 
@@ -103,7 +103,7 @@ def cocoop() -> None:
             task, found = lab.task(method, base, **options), []
             seconds = cpu_seconds(teach, task, train)
             for classes in (base, new):
-                relabel(task, classes)
+                relabel(task, lab.method(method, classes, **options))
                 found.append(accuracy(task, lab.encode([s for s in scored if s.label in classes])))
             results[method].append((found[0], found[1]))
             report(f"{data_set}, {method}", base=found[0], new=found[1], seconds=seconds)
@@ -117,10 +117,10 @@ def cocoop_speed() -> None:
     lab = Lab.of("textures", "ViT-B-32")
     task = lab.task("cocoop", steps=1)
     teach(task, lab.encode(lab.samples("train")[:32]))
-    version, images = task.version, task.version.task.vocabulary.zero_shot[:32]
-    padded = backbone("ViT-B-32").text.prompts(version.task.method.context.rows, pack=False)
+    version, images = task.version, task.version.vocabulary.zero_shot[:32]
+    padded = backbone("ViT-B-32").text.prompts(version.method.context.rows, pack=False)
     contexts = conditioned(version.state.tensors, images[:4])
-    ours = cpu_seconds(version.classify, images) / len(images)
+    ours = cpu_seconds(version.score, {"model": images}) / len(images)
     theirs = fmean(cpu_seconds(partial(padded, exact=True), context) for context in contexts)
     report("cocoop, per image", ms=1000 * ours, padded_ms=1000 * theirs, ratio=theirs / ours)
 
@@ -139,7 +139,7 @@ def plid() -> None:
         task = lab.task(method, closed, **options)
         seconds = cpu_seconds(teach, task, train)
         for world, classes in (("closed", closed), ("open", every_pair)):
-            relabel(task, classes)
+            relabel(task, lab.method(method, classes, **options))
             figures = {k: 100 * v for k, v in asdict(score_pairs(task, test, train)).items()}
             report(f"{name}, {world}", **figures, served=accuracy(task, test), seconds=seconds)
 
@@ -149,7 +149,7 @@ def plid() -> None:
             sets = [lab.encode([*map(copy, split)]) for split in (train, lab.samples("test"))]
             for method in ("zero_shot", "coop", "plid"):
                 measure(f"{size}, {method}", method, *sets)
-        for part in get_args(Part):
+        for part in get_args(Ingredient):
             measure(f"32 px, plid without {part}", "plid", *sets, without=[part], unseen_bias=0)
 
 

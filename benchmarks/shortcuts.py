@@ -9,25 +9,31 @@ from statistics import fmean
 from typing import Annotated
 from unittest import mock
 
+import diskcache
 import typer
 from PIL import Image
 
 from benchmarks.data import data_folder
 from benchmarks.traffic import print_table
 from clipshift.adapters.encoders import Backbone, load_backbone
-from clipshift.service.cli.local.replay import Bench
+from clipshift.service.cli.evaluation.library import Library
+from clipshift.service.cli.evaluation.trial import Trial
 from clipshift.service.settings import Settings
 from clipshift.service.spec import TaskSpec
+from clipshift.service.worker.models import Models
 
 SETS = ["eurosat", "flowers", "caltech", "trash", "textures", "apparel"]
 ENLARGED_SIDE = 1400  # halved, it is just above the margin, which is the worst case
-SCRATCH = tempfile.TemporaryDirectory()
 
 
-def answers(bench: Bench, folder: Path, paths: list[Path]) -> list[str | None]:
+def answers(backbone: Backbone, folder: Path, paths: list[Path]) -> list[str | None]:
+    """With an archive of its own, so that it never answers from another run's embeddings."""
     spec = TaskSpec(**json.loads((folder / "task.json").read_text()), method="zero_shot")
-    with bench.task(spec) as task:
-        return [a["label"] for a in task.classify(list(bench.library.load(paths)), learn=False)]
+    method = Models([backbone]).method(spec, backbone)
+    with tempfile.TemporaryDirectory() as scratch, diskcache.Cache(scratch) as archive:
+        library = Library(backbone, archive)
+        image_ids = list(library.read(paths, method.features))
+        return [a["label"] for a in Trial(method, library).replay(image_ids, learn=False)]
 
 
 def compared(
@@ -51,33 +57,27 @@ def enlarged(paths: list[Path], folder: Path) -> Iterator[Path]:
         yield copy
 
 
-def with_own_cache(backbone: Backbone) -> Bench:
-    """So that it never answers from the embeddings of the bench that it is compared with."""
-    return Bench(Settings(cache_dir=Path(tempfile.mkdtemp(dir=SCRATCH.name))), [backbone])
-
-
 @functools.cache
-def bench_for(model: str, has_bfloat16: bool) -> Bench:
+def backbone_for(model: str, has_bfloat16: bool) -> Backbone:
     with mock.patch("clipshift.adapters.encoders.cpu.has_bfloat16", return_value=has_bfloat16):
-        return with_own_cache(load_backbone(model, "cpu", Settings().cache_dir))
+        return load_backbone(model, "cpu", Settings().cache_dir)
 
 
 def cost_of_rounding(model: str, has_bfloat16: bool, data: Path) -> Iterator[list[object]]:
-    benches = bench_for(model.removesuffix("+fast"), False), bench_for(model, has_bfloat16)
+    both = backbone_for(model.removesuffix("+fast"), False), backbone_for(model, has_bfloat16)
     for name in SETS:
         paths = sorted((data / name).glob("test/*/*"))
-        yield compared(name, paths, *(answers(bench, data / name, paths) for bench in benches))
+        yield compared(name, paths, *(answers(one, data / name, paths) for one in both))
 
 
 def cost_of_reduced_decoding(model: str, data: Path) -> Iterator[list[object]]:
     backbone = load_backbone(model, "cpu", Settings().cache_dir)
-    first, second = with_own_cache(backbone), with_own_cache(backbone)
     for name in SETS:
         with tempfile.TemporaryDirectory() as folder:
             paths = list(enlarged(sorted((data / name).glob("test/*/*")), Path(folder)))
             with mock.patch("clipshift.service.images.geometry.DRAFT_MARGIN", 100):
-                in_full = answers(first, data / name, paths)
-            yield compared(name, paths, in_full, answers(second, data / name, paths))
+                in_full = answers(backbone, data / name, paths)
+            yield compared(name, paths, in_full, answers(backbone, data / name, paths))
 
 
 SHORTCUTS = {

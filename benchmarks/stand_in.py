@@ -12,10 +12,11 @@ import open_clip
 import torch
 from torch import Tensor
 
+from clipshift.adapters.core.features import Embedding
 from clipshift.adapters.encoders import Backbone, original
 from clipshift.adapters.encoders.image_tower import ImageTower
 from clipshift.service.cli.main import main
-from clipshift.service.worker import engine
+from clipshift.service.worker import models
 
 WIDTH = 512  # as a real model's, so that the store and the queue carry as many bytes
 
@@ -51,8 +52,16 @@ def backbone(
     )
 
 
+def _glance(pixels: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(pixels[:, ::14, ::28].flatten(1)[:, :384] - 127.5)
+
+
+COMPANION = Embedding("companion", 384, ImageTower(_glance, (224, 224), batch_size=32))
+
+
 def run_clipshift(arguments: list[str], model: Backbone) -> None:
-    engine.load_models = lambda settings: [model]
+    models.shared_backbone = lambda *_: model
+    models.Models.companion = lambda _: COMPANION
     sys.argv = ["clipshift", *arguments]
     main()
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from clipshift.adapters.errors import InvalidSnapshot, InvalidTask, ModelError, SnapshotMismatch
+
 Code = Literal[
     "malformed_request",
     "unauthorized",
@@ -69,6 +71,19 @@ class ServiceError(Exception):
 
 class SetupError(Exception):
     """The operator must change something before the command can run."""
+
+
+_CODES_BY_KIND: dict[type[Exception], Code] = {
+    InvalidTask: "invalid_request",
+    InvalidSnapshot: "invalid_snapshot",
+    SnapshotMismatch: "snapshot_mismatch",
+    ModelError: "model_unavailable",
+}
+REFUSALS = tuple(_CODES_BY_KIND)  # what the maths raises, in words meant for the user
+
+
+def as_service_error(refusal: Exception) -> ServiceError:
+    return ServiceError(_CODES_BY_KIND[type(refusal)], str(refusal))
 
 
 def code_for(status: int) -> Code:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from clipshift.adapters.core.labels import Label
 from clipshift.service.errors import Code, ServiceError
 from clipshift.service.results import Answer
 
@@ -31,12 +32,16 @@ class WorkerInfo(Struct, frozen=True):
 class Image(Struct, array_like=True):
     id: str
     pixels: bytes = b""  # [height, width, 3] uint8
-    embedding: bytes = b""  # [d] fp32, in place of pixels once an image has been encoded
+    features: dict[str, bytes] = {}  # fp32, which spare encoding an image a second time
 
 
-def pixel_key(task: str, image_id: str = "") -> str:
-    """Where the broker keeps an image's pixels. Without an image, the prefix of all the task's."""
-    return f"{task}/{image_id}"
+def pixel_prefix(task: str) -> str:
+    return f"{task}/"
+
+
+def pixel_key(task: str, image_id: str) -> str:
+    """Where the broker keeps an image's pixels. No key is the beginning of another."""
+    return f"{pixel_prefix(task)}{image_id}/"
 
 
 class Job(Struct, tag=True, kw_only=True):
@@ -50,19 +55,15 @@ class Classify(Job):
     learn: bool = True
     explain: bool = False
     snapshot: str | None = None
-    return_embeddings: bool = False
+    among: list[str] | None = None  # score as if these were the only classes
+    return_features: bool = False
     spec: dict[str, Any] | None = None  # answer for these classes, with no stored task
 
 
 class Classified(Struct):
     version: int
     answers: list[Answer]
-    embeddings: list[bytes] = []
-
-
-class Label(Struct, frozen=True):
-    label: str | None  # None: background
-    holdout: bool = False
+    features: list[dict[str, bytes]] = []
 
 
 class AddExamples(Job):
@@ -85,6 +86,8 @@ class CreateTask(Job):
 
 class ChangeTask(Job):
     classes: list[dict[str, Any]] | None = None
+    template: str | list[str] | None = None
+    merge: dict[str, str] = {}
     options: dict[str, Any] | None = None
     frozen: bool | None = None
 
@@ -104,12 +107,12 @@ class ImportSnapshot(Job):
 
 class RestoreSnapshot(Job):
     name: str
+    keep_labels: bool = False
 
 
+LabelJob = AddExamples | GiveFeedback
 ControlJob = (
-    AddExamples
-    | GiveFeedback
-    | ForgetImage
+    ForgetImage
     | CreateTask
     | ChangeTask
     | ResetTask

@@ -1,5 +1,7 @@
 """The limits that docs/operations.md states. Each lies well above real use."""
 
+from clipshift.service.errors import ServiceError
+
 MB = 2**20
 
 REQUEST_BYTES = 256 * MB  # a body of images
@@ -22,4 +24,11 @@ PROMPTS = 100_000  # per task: each class in each template, and each description
 
 TASKS = 1_000
 SNAPSHOTS = 100  # per task
+AUTOMATIC_SNAPSHOTS = 20  # besides those; the oldest gives way
 LABELS = 20_000  # per task
+
+
+def check_labels(count: int) -> None:
+    if count > LABELS:
+        message = f"A task holds at most {LABELS:,} labelled images, and this would make {count:,}."
+        raise ServiceError("limit_reached", message)

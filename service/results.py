@@ -49,7 +49,12 @@ class Withheld(TypedDict):
     message: str
 
 
-class Buffer(TypedDict):
+class Advice(TypedDict):
+    code: str
+    message: str
+
+
+class BufferStatus(TypedDict):
     size: int
     capacity: int
     per_class: dict[str, int]
@@ -58,7 +63,7 @@ class Buffer(TypedDict):
 class Status(TypedDict):
     """A task's learning, as of its last update."""
 
-    buffer: Buffer
+    buffer: BufferStatus
     examples: int
     agreement: float | None
     holdout: Holdout | None
@@ -74,3 +79,4 @@ class SnapshotInfo(TypedDict):
     created: str
     bytes: int
     checksum: str
+    automatic: NotRequired[bool]  # it keeps what a restore replaced

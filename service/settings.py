@@ -2,13 +2,22 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from clipshift.service.errors import SetupError
 from clipshift.service.redis_url import normalised
+from clipshift.service.spec import describe_invalid
 
 DEFAULT_MODEL = "SigLIP2-B-16"
 
@@ -36,7 +45,7 @@ class Settings(BaseSettings):
     classify_key: Keys = []
     metrics_key: Keys = []
 
-    data_dir: Path = platformdirs.user_data_path("clipshift")
+    data_dir: Path | None = platformdirs.user_data_path("clipshift")  # None: only in memory
     cache_dir: Path = platformdirs.user_cache_path("clipshift")
     redis_password: SecretStr = SecretStr("")  # taken literally, for URLs that have none
     redis_url: str | None = Field(None, repr=False)
@@ -59,6 +68,14 @@ class Settings(BaseSettings):
     @classmethod
     def _with_password(cls, url: str | None, info: ValidationInfo) -> str | None:
         return url and normalised(url, info.data["redis_password"].get_secret_value())
+
+
+def load_settings(**given: Any) -> Settings:
+    """Those that were given override the environment."""
+    try:
+        return Settings(**{name: value for name, value in given.items() if value not in (None, [])})
+    except ValidationError as error:
+        raise SetupError(describe_invalid(error.errors()).message) from error
 
 
 def is_loopback(host: str) -> bool:

@@ -53,8 +53,9 @@ def _has_one_gap(template: str) -> str:
 # Ids become parts of keys, paths, headers and metric labels, and need no escaping in any.
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 Name = Annotated[str, Field(max_length=limits.NAME_CHARACTERS), AfterValidator(_not_blank)]
-Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS), AfterValidator(_not_blank)]
-Template = Annotated[Text, AfterValidator(_has_one_gap)]
+Sentence = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS), AfterValidator(_not_blank)]
+Template = Annotated[Sentence, AfterValidator(_has_one_gap)]
+Templates = Template | Annotated[list[Template], Field(min_length=1, max_length=limits.TEMPLATES)]
 
 
 class ClassSpec(Strict):
@@ -65,7 +66,7 @@ class ClassSpec(Strict):
     name: Name = Field(
         default_factory=str, description="What the model reads. Defaults to state and object."
     )
-    descriptions: list[Text] = Field([], max_length=limits.DESCRIPTIONS)
+    descriptions: list[Sentence] = Field([], max_length=limits.DESCRIPTIONS)
     state: Name = Field(
         default_factory=str, exclude_if=operator.not_, description='The "red" of "red dress".'
     )
@@ -112,9 +113,7 @@ class TaskSpec(Strict):
     # Shorthand for each class's `state` and `object`, which is the form that is stored.
     states: list[Name] = Field([], exclude=True)
     objects: list[Name] = Field([], exclude=True)
-    template: (
-        Template | Annotated[list[Template], Field(min_length=1, max_length=limits.TEMPLATES)]
-    ) = DEFAULT_TEMPLATE
+    template: Templates = DEFAULT_TEMPLATE
     method: Name | None = None
     model: Name | None = None
     options: dict[str, JsonValue] = {}

@@ -34,6 +34,12 @@ def fp32_backbone():
         return load_backbone(MODEL, "cpu", Settings().cache_dir)
 
 
+@pytest.fixture
+def loaded(monkeypatch, backbone):
+    """Whichever model this process asks for, it gets the one that the tests have loaded."""
+    monkeypatch.setattr("clipshift.service.worker.models.shared_backbone", lambda *_: backbone)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The evaluation sets, which are not part of the project."""

@@ -1,18 +1,18 @@
 """What every adaptation method is given, and what it gives back."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
+from clipshift.adapters.core import retention
+from clipshift.adapters.core.features import MODEL, Embedding, Feature, Features
+from clipshift.adapters.core.labels import Progress
+from clipshift.adapters.core.scoring import Linear, Scorer
 from clipshift.adapters.pausing import Pause
-from clipshift.adapters.views import Views
 from clipshift.adapters.vocabulary import Vocabulary
-
-UNLABELLED = -1
-BACKGROUND = -2  # the user says that the image fits no class
 
 
 class Options(BaseModel):
@@ -20,8 +20,8 @@ class Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    # The service fills in the default, which depends on the number of classes.
-    buffer_size: int | None = Field(None, ge=16, le=65_536)
+    # By default it depends on the number of classes.
+    buffer_size: int | None = Field(None, ge=16, le=retention.MAX_SIZE)
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,15 @@ class State:
 
     `tensors["classes"]` is always there: class embeddings [C, d] that classify by dot product.
     A tensor whose name starts with "memory." has one row for each of `image_ids`. The images'
-    embeddings are stored apart, and `without` can drop any row, so rows must not refer to each
+    features are stored apart, and `without` can drop any row, so rows must not refer to each
     other by position.
     """
 
     tensors: dict[str, Tensor]
     image_ids: Sequence[str] = field(default_factory=list)
+    # The core fills in these two.
+    progress: Progress = field(default_factory=Progress)  # the buffer's, when this was learned
+    obeyed: Mapping[str, str | None] = field(default_factory=dict)  # labels, by image id
 
     @property
     def steps(self) -> int:
@@ -48,62 +51,83 @@ class State:
             name: tensor[kept] if name.startswith("memory.") else tensor
             for name, tensor in self.tensors.items()
         }
-        return State(tensors, [self.image_ids[row] for row in kept])
+        obeyed = {other: label for other, label in self.obeyed.items() if other != image_id}
+        image_ids = [self.image_ids[row] for row in kept]
+        return replace(self, tensors=tensors, image_ids=image_ids, obeyed=obeyed)
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """What there is to learn from: the stream buffer and the user's labels, oldest first."""
+    """What there is to learn from: the stream's images and the user's examples, oldest first."""
 
     image_ids: Sequence[str]
-    images: Tensor  # [N, d] unit embeddings, N >= 1
+    features: Features  # the method's `features` of N >= 1 images
     labels: Tensor  # [N] the user's class index, BACKGROUND or UNLABELLED
-    clock: int  # images taken in since the last reset; it paces learning in place of time
-    # Embeddings [len(rows), views.count, d], encoded on first use and stored. An image whose
+    since: Progress  # what the state has already learned from
+    until: Progress
+    # A further feature [len(rows), width], encoded on first use and then kept. An image whose
     # pixels are gone has zeros.
-    look: Callable[[Views, Tensor], Tensor]
-    pause: Pause  # lets waiting requests use the device; call it between slices
+    look: Callable[[Feature, Tensor], Tensor]
+    pause: Pause
+
+    @property
+    def images(self) -> Tensor:
+        """[N, d] the model's unit embeddings."""
+        return self.features[MODEL]
+
+    @property
+    def new_labels(self) -> int:
+        return self.until.labels - self.since.labels
 
 
-@dataclass(frozen=True)
-class Scores:
-    logits: Tensor  # [B, C], whose softmax is the reply's `score`
-    fit: Tensor | None = None  # [B] from 0 to 1: how well an image fits any class at all
-    rejected: Tensor | None = None  # [B] true for "none of these"
-    # For `explain`, from methods that correct their prompt with a memory:
-    prompt_logits: Tensor | None = None  # [B, C] on the scale of `logits`
-    neighbours: Tensor | None = None  # [B, k] rows of the state's `image_ids`, nearest first
+class Method:
+    """As it stands, plain CLIP: the class names in the task's templates, and no learning.
 
+    A method holds no state of its own, so any worker can rebuild it from a task's spec.
+    """
 
-Classifier = Callable[[Tensor], Scores]  # of unit image embeddings [B, d], each scored alone
-
-
-class Method(Protocol):
-    """A method holds no state of its own, so any worker can rebuild it from a task's spec."""
-
-    Options: ClassVar[type[Options]]
-    state_version: ClassVar[int]  # raise it when stored tensors change their meaning
-    learns_from_stream: ClassVar[bool]
-    needs_examples: ClassVar[bool]  # whether it answers as zero-shot until it has labels
-    needs_pixels: bool  # whether `learn` calls `Lesson.look`
-    # Further views that each answer needs. The classifier is then given [B, 1 + count, d], the
-    # plain embedding first, or only [B, d] for stored images.
-    answer_views: Views | None
+    Options: ClassVar[type[Options]] = Options
+    state_version: ClassVar[int] = 1  # raise it when stored tensors change their meaning
+    learns_from_stream: ClassVar[bool] = False
+    needs_examples: ClassVar[bool] = False  # whether it answers as zero-shot until it has labels
+    obeys_labels: ClassVar[bool] = False  # whether a labelled image always gets its label
+    needs_pixels = False  # whether `learn` calls `Lesson.look`
+    # What each answer needs besides the model's embedding. They are kept with the image.
+    answer_features: Sequence[Feature] = ()
 
     def __init__(self, vocabulary: Vocabulary, options: Any) -> None:
         """Raises InvalidTask if the classes or options do not suit the method."""
+        self.vocabulary, self.options = vocabulary, options
+
+    @property
+    def features(self) -> list[Feature]:
+        backbone = self.vocabulary.backbone
+        return [Embedding(MODEL, backbone.width, backbone.image), *self.answer_features]
+
+    @property
+    def buffer_size(self) -> int:
+        return self.options.buffer_size or retention.default_size(len(self.vocabulary.ids))
 
     def start(self) -> State:
         """The state that answers as plain zero-shot."""
+        return State({"classes": self.vocabulary.zero_shot})
 
-    def carry_over(self, state: State, old_ids: Sequence[str]) -> State:
-        """Keep what `state` learned for the classes `old_ids`, as far as it suits these."""
+    def carry_over(self, state: State, old: Vocabulary) -> State:
+        """Keep what `state` learned for the `old` classes, as far as it suits these."""
+        return self.start()
 
     def learn(self, state: State, lesson: Lesson) -> State | None:
-        """Take the steps that are due at `lesson.clock`. None if there are none."""
+        """Called when the buffer has changed. None if that gives nothing to do yet."""
+        return None
 
-    def classifier(self, state: State, memory: Tensor) -> Classifier:
-        """`memory` [len(state.image_ids), d] holds the embeddings that the state refers to."""
+    def scorer(self, state: State, memory: Features) -> Scorer:
+        """`memory` holds the features of `state.image_ids`."""
+        return Linear(state.tensors["classes"], self.vocabulary.backbone.logit_scale)
 
     def report(self, state: State) -> dict[str, Any]:
         """The method's own fields of the task's status."""
+        return {}
+
+    def advice(self, state: State) -> dict[str, str]:
+        """What the user should know or do, as messages by their codes."""
+        return {}

@@ -7,13 +7,12 @@ from clipshift.adapters.methods.coop import CoOp
 from clipshift.adapters.methods.plid.method import PLID
 from clipshift.adapters.methods.swapprompt import SwapPrompt
 from clipshift.adapters.methods.upl import UPL
-from clipshift.adapters.methods.zero_shot import ZeroShot
 
 METHODS: dict[str, type[Method]] = {
     "auto": Auto,
     "swapprompt": SwapPrompt,
     "upl": UPL,
-    "zero_shot": ZeroShot,
+    "zero_shot": Method,
     "coop": CoOp,
     "cocoop": CoCoOp,
     "plid": PLID,

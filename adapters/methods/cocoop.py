@@ -6,13 +6,15 @@ the classes that it was trained on, so it holds up on classes added later.
 
 from typing import ClassVar
 
-import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
 from clipshift.adapters.core import method
-from clipshift.adapters.core.method import Classifier, Lesson, Scores, State
+from clipshift.adapters.core.features import MODEL, Features
+from clipshift.adapters.core.method import Lesson, State
+from clipshift.adapters.core.scoring import Scorer, Scores
+from clipshift.adapters.encoders import Prompts
 from clipshift.adapters.errors import InvalidTask
 from clipshift.adapters.methods.coop import FewShot, FewShotOptions
 from clipshift.adapters.methods.prompted import cross_entropies
@@ -63,20 +65,28 @@ class CoCoOp(FewShot):
     def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:
         (images,), (prompts, labels) = images, self.contest(lesson, step)
         classes = prompts(conditioned(tensors, images), lesson.pause)
-        return cross_entropies(self._logits(images, classes), labels).mean()
+        return cross_entropies(_logits(self.vocabulary, images, classes), labels).mean()
 
-    def classifier(self, state: State, memory: Tensor) -> Classifier:
+    def scorer(self, state: State, memory: Features) -> Scorer:
         if not state.steps:
-            return super().classifier(state, memory)
+            return super().scorer(state, memory)
+        return Conditioned(self.vocabulary, self.context.embed, state.tensors)
 
-        @torch.no_grad()
-        def classify(images: Tensor) -> Scores:
-            # In fp32: rounding to bfloat16 would let an answer depend on its batch's size.
-            classes = self.context.embed(conditioned(state.tensors, images), exact=True)
-            return Scores(self._logits(images, classes))
 
-        return classify
+class Conditioned(Scorer):
+    costly = True
 
-    def _logits(self, images: Tensor, classes: Tensor) -> Tensor:
-        """[B, C] for images [B, d] that each have their own class embeddings [B, C, d]."""
-        return self.vocabulary.logits(images[:, None], classes)[:, 0]
+    def __init__(self, vocabulary: Vocabulary, prompts: Prompts, tensors: Tensors) -> None:
+        super().__init__()
+        self.vocabulary, self.prompts, self.tensors = vocabulary, prompts, tensors
+
+    def forward(self, features: Features) -> Scores:
+        images = features[MODEL]
+        # In fp32: rounding to bfloat16 would let an answer depend on its batch's size.
+        classes = self.prompts(conditioned(self.tensors, images), exact=True)
+        return Scores(_logits(self.vocabulary, images, classes))
+
+
+def _logits(vocabulary: Vocabulary, images: Tensor, classes: Tensor) -> Tensor:
+    """[B, C] for images [B, d] that each have their own class embeddings [B, C, d]."""
+    return vocabulary.logits(images[:, None], classes)[:, 0]

@@ -1,7 +1,6 @@
 """Context Optimization (Zhou, Yang, Loy and Liu, 2022): a context learned from examples."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -13,7 +12,7 @@ from clipshift.adapters.core import method
 from clipshift.adapters.core.method import Lesson, State
 from clipshift.adapters.encoders import Prompts
 from clipshift.adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
-from clipshift.adapters.prompts.context import Tensors
+from clipshift.adapters.prompts.context import Tensors, span
 from clipshift.adapters.prompts.layout import FreeContext, Position, nearest_words
 from clipshift.adapters.prompts.recipe import Paper, Step, annealed
 from clipshift.adapters.selection import examples
@@ -51,8 +50,9 @@ class FewShot(Prompted):
     def choose(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
         return examples(lesson.labels)
 
-    def plan(self, since: int, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
-        new = min(1, max(MIN_SHARE, (lesson.clock - since) / len(rows))) if self.online else 1
+    def plan(self, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
+        since, until = span(lesson)
+        new = min(1, max(MIN_SHARE, (until - since) / len(rows))) if self.online else 1
         count = math.ceil(new * self.options.steps)
         return annealed(self.options.learning_rate, count, rows, labels, self.batch_size)
 
@@ -88,15 +88,15 @@ class CoOp(FewShot):
         logits = self.vocabulary.logits(images, prompts(tensors["context"], lesson.pause))
         return cross_entropies(logits, labels).mean()
 
-    def carry_over(self, state: State, old_ids: Sequence[str]) -> State:
-        old, length = state.tensors["context"], self.context.length
+    def carry_over(self, state: State, old: Vocabulary) -> State:
+        contexts, length = state.tensors["context"], self.context.length
         if not self.options.class_specific:
-            return super().carry_over(state, old_ids)
-        if len(old) != len(old_ids) * length:
+            return super().carry_over(state, old)
+        if len(contexts) != len(old.ids) * length:
             return self.start()
         # Each class keeps its own context, and a new one starts at the mean of the others'.
-        own = dict(zip(old_ids, old.split(length), strict=True))
-        typical = old.unflatten(0, (-1, length)).mean(0)
+        own = dict(zip(old.ids, contexts.split(length), strict=True))
+        typical = contexts.unflatten(0, (-1, length)).mean(0)
         context = torch.cat([own.get(class_id, typical) for class_id in self.vocabulary.ids])
         kept = {"context": context, "steps": state.tensors["steps"]}
-        return super().carry_over(State(self.untrained() | kept), old_ids)
+        return super().carry_over(State(self.untrained() | kept), old)

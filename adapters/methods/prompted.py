@@ -5,7 +5,6 @@ They differ in where the labels come from (`choose`), what each step sees (`plan
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import ClassVar, Literal
 
@@ -13,8 +12,7 @@ import torch
 from torch import Tensor
 
 from clipshift.adapters.core import method
-from clipshift.adapters.core.method import Lesson, State
-from clipshift.adapters.methods.zero_shot import ZeroShot
+from clipshift.adapters.core.method import Lesson, Method, State
 from clipshift.adapters.pausing import Pause, never_pause
 from clipshift.adapters.prompts.context import (
     SharedContext,
@@ -35,12 +33,13 @@ class RecipeOptions(method.Options):
     recipe: Literal["online", "offline", "paper"] = "online"
 
 
-class Prompted(ZeroShot, ABC):
+class Prompted(Method, ABC):
     paper: ClassVar[Paper]
     exact = False  # whether the text tower must run in fp32
 
     def __init__(self, vocabulary: Vocabulary, options: RecipeOptions, context: SharedContext):
-        self.vocabulary, self.context = vocabulary, context
+        super().__init__(vocabulary, options)
+        self.context = context
         self.online = options.recipe == "online"
         self.as_published = self.needs_pixels = options.recipe == "paper"
 
@@ -49,8 +48,8 @@ class Prompted(ZeroShot, ABC):
         """The rows [n] to train on, and their labels [n]."""
 
     @abstractmethod
-    def plan(self, since: int, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
-        """The steps of our own recipes, given the clock at the last update."""
+    def plan(self, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
+        """The steps of our own recipes."""
 
     @abstractmethod
     def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:
@@ -79,31 +78,25 @@ class Prompted(ZeroShot, ABC):
     def start(self) -> State:
         return State(super().start().tensors | self.untrained())
 
-    def carry_over(self, state: State, old_ids: Sequence[str]) -> State:
+    def carry_over(self, state: State, old: Vocabulary) -> State:
         if not state.steps or state.tensors["context"].shape != self.context.initial.shape:
             return self.start()
-        # With the clock at zero everything is due again, under its new labels.
-        fresh = {"classes": self.classes(state.tensors), "clock": torch.tensor(0)}
-        return State(state.tensors | fresh)
+        # With no progress to its name, everything is due again, under its new labels.
+        return State(state.tensors | {"classes": self.classes(state.tensors)})
 
     def learn(self, state: State, lesson: Lesson) -> State | None:
-        since = int(state.tensors["clock"])
-        if lesson.clock <= since:
-            return None
         rows, labels = self.choose(lesson)
         if not len(rows):
             return None
-        if self.as_published:
-            steps = self.paper.steps(rows, labels)
-        else:
-            steps = self.plan(since, lesson, rows, labels)
+        steps = (
+            self.paper.steps(rows, labels) if self.as_published else self.plan(lesson, rows, labels)
+        )
         if not steps:
             return None
         tensors = self.train(state.tensors if self.online else self.untrained(), lesson, steps)
         classes = self.classes(tensors, lesson.pause)
-        progress = {"steps": state.steps + len(steps), "clock": lesson.clock}
-        counters = {name: torch.tensor(count) for name, count in progress.items()}
-        return State(tensors | {"classes": classes} | counters)
+        taken = torch.tensor(state.steps + len(steps))
+        return State(tensors | {"classes": classes, "steps": taken})
 
     def train(self, tensors: Tensors, lesson: Lesson, steps: list[Step]) -> Tensors:
         # Full-batch steps repeat one `rows`, whose views are then read only once.

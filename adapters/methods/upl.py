@@ -15,10 +15,17 @@ from pydantic import Field
 from torch import Tensor
 
 from clipshift.adapters.core import method
-from clipshift.adapters.core.method import UNLABELLED, Lesson
+from clipshift.adapters.core.labels import UNLABELLED
+from clipshift.adapters.core.method import Lesson
 from clipshift.adapters.methods.prompted import Prompted, RecipeOptions, cross_entropies
-from clipshift.adapters.pausing import Pause, Pausing, never_pause
-from clipshift.adapters.prompts.context import PromptOptions, SharedContext, Tensors, steps_due
+from clipshift.adapters.pausing import Pause, never_pause
+from clipshift.adapters.prompts.context import (
+    PromptOptions,
+    SharedContext,
+    Tensors,
+    span,
+    steps_due,
+)
 from clipshift.adapters.prompts.layout import FreeContext
 from clipshift.adapters.prompts.recipe import Paper, Step, annealed_rates, noise
 from clipshift.adapters.selection import lookalikes, top_k_per_class
@@ -81,12 +88,12 @@ class UPL(Prompted):
         rows, labels = top_k_per_class(logits[candidates], given, self.options.top_k)
         return candidates.nonzero()[rows, 0], labels
 
-    def plan(self, since: int, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
+    def plan(self, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
         """Full-batch steps: on stored embeddings, one costs the same for few images or many."""
         if not self.online:
             rates = annealed_rates(OFFLINE_RATE, math.ceil(self.options.pace * OFFLINE_STEPS))
             return [Step(rate, rows, labels) for rate in rates]
-        count = steps_due(since, lesson.clock, len(self.vocabulary.ids), self.options.pace)
+        count = steps_due(*span(lesson), len(self.vocabulary.ids), self.options.pace)
         return [Step(self.options.learning_rate, rows, labels)] * count
 
     def stored_views(self, lesson: Lesson, rows: Tensor) -> Tensor:
@@ -98,8 +105,7 @@ class UPL(Prompted):
         count = min(MAX_LOOKALIKES, int(spare.sum()) // len(rows))
         if self.online or not count:
             return super().stored_views(lesson, rows)
-        with Pausing(lesson.pause):
-            others = lookalikes(lesson.images, lesson.labels, rows, count)
+        others = lookalikes(lesson.images, lesson.labels, rows, count, lesson.pause)
         return lesson.images[torch.cat([rows[:, None], others], 1)]
 
     def loss(self, tensors: Tensors, lesson: Lesson, step: Step, images: Tensor) -> Tensor:

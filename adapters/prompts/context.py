@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from clipshift.adapters.core.method import Options
+from clipshift.adapters.core.method import Lesson, Options
 from clipshift.adapters.encoders import Prompts, slot
 from clipshift.adapters.vocabulary import Vocabulary, fill
 
@@ -18,6 +18,7 @@ DEFAULT_CONTEXT = "a photo of a "
 # However many batches an update merges, it takes no more steps than this, and embeds no more
 # classes than this over its steps, so that versions keep coming under load.
 MAX_STEPS, MAX_CLASS_STEPS = 40, 1000
+LABELS_WORTH = 32  # images' worth of learning that any change of labels sets off
 IMAGES_PER_STEP = 32  # the slowest pace, which lets a settled prompt follow drift
 
 Tensors = dict[str, Tensor]
@@ -66,9 +67,15 @@ def steps_due(since: int, until: int, classes: int, pace: float = 1.0) -> int:
     return min(MAX_STEPS, math.ceil(pace * MAX_CLASS_STEPS / classes), owed(until) - owed(since))
 
 
+def span(lesson: Lesson) -> tuple[int, int]:
+    """The lesson as two readings of one clock. Even a single new label is worth some steps."""
+    since = lesson.since.total
+    return since, max(lesson.until.total, since + LABELS_WORTH * bool(lesson.new_labels))
+
+
 def untrained(**parameters: Tensor) -> Tensors:
-    """The tensors that `descend` starts from: the parameters, Adam's moments and the clock."""
-    tensors = {"steps": torch.tensor(0), "clock": torch.tensor(0)}
+    """The tensors that `descend` starts from: the parameters, Adam's moments and a count."""
+    tensors = {"steps": torch.tensor(0)}
     for name, parameter in parameters.items():
         tensors[name] = parameter
         tensors[f"{name}.moments"] = parameter.new_zeros(2, *parameter.shape)

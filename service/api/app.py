@@ -7,7 +7,7 @@ from prometheus_client import ProcessCollector
 from prometheus_client.registry import Collector
 
 from clipshift.service.api import metrics, openapi
-from clipshift.service.api.backend import Backend
+from clipshift.service.api.backend import Backend, Recognises
 from clipshift.service.api.failures import handle_failures
 from clipshift.service.api.gate import Gate
 from clipshift.service.api.pages import add_pages
@@ -50,13 +50,14 @@ def create_app(
     records: Records,
     broker: Broker,
     collectors: Sequence[Collector] = (),
+    recognises: Recognises | None = None,
 ) -> FastAPI:
     app = create_probe_app(
         settings,
         [metrics.REGISTRY, metrics.SharedState(records, broker), *collectors],
         openapi_url="/openapi.json",
     )
-    app.state.backend = Backend(settings, records, broker)
+    app.state.backend = Backend(settings, records, broker, recognises)
     for routes in (tasks, classes, classify, labels, snapshots, huggingface):
         app.include_router(routes.router, responses=openapi.FROM_TASK_ROUTES)
     app.include_router(probes.router)

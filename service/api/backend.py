@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated, Any
 
@@ -17,17 +17,23 @@ from clipshift.service import jobs
 from clipshift.service.broker import Broker, Lane
 from clipshift.service.errors import ServiceError
 from clipshift.service.settings import Settings
-from clipshift.service.store import Head, Records
+from clipshift.service.store import Records, TaskRecord
 
 CHECK_INTERVAL = 0.5  # seconds between looks at whether a caller and the workers are still there
 NO_WORKER = "No worker is running. It may still be loading its model."
+
+# By task id and image id: whether a worker in this process can answer without the pixels.
+Recognises = Callable[[str, str], bool]
 
 
 class Backend:
     """One for each API process. Only the event loop calls it."""
 
-    def __init__(self, settings: Settings, records: Records, broker: Broker) -> None:
+    def __init__(
+        self, settings: Settings, records: Records, broker: Broker, recognises: Recognises | None
+    ) -> None:
         self.settings, self.records, self.broker = settings, records, broker
+        self.recognises = recognises
         self._recent: TTLCache[str, list[jobs.WorkerInfo]] = TTLCache(1, CHECK_INTERVAL)
         self._admitted: Counter[str] = Counter()  # images, by task
         self._queued: Counter[str] = Counter()
@@ -42,15 +48,15 @@ class Backend:
             raise ServiceError("unavailable", NO_WORKER)
         return workers
 
-    async def head(self, task: str) -> Head:
-        return await run_in_threadpool(self.records.head, task)
+    async def record(self, task: str) -> TaskRecord:
+        return await run_in_threadpool(self.records.get, task)
 
-    async def model_for(self, head: Head) -> jobs.ModelInfo:
+    async def model_for(self, record: TaskRecord) -> jobs.ModelInfo:
         for worker in await self.workers():
             for model in worker.models:
-                if model.fingerprint == head.fingerprint:
+                if model.fingerprint == record.fingerprint:
                     return model
-        message = f"No worker runs the task's weights. Start one with --model {head.model}."
+        message = f"No worker runs the task's weights. Start one with --model {record.model}."
         raise ServiceError("model_unavailable", message)
 
     @contextmanager
@@ -93,10 +99,11 @@ class Call:
         self.records = self.backend.records
         self.deadline = time.time() + self.backend.settings.request_timeout
 
-    async def control(self, job: jobs.ControlJob, result: Any = None) -> Any:
+    async def control(self, job: jobs.ControlJob | jobs.LabelJob, result: Any = None) -> Any:
         if not isinstance(job, jobs.CreateTask):
-            await self.backend.model_for(await self.backend.head(job.task))
-        return await self._ask(Lane.CONTROL, job, result)
+            await self.backend.model_for(await self.backend.record(job.task))
+        lane = Lane.LABELS if isinstance(job, jobs.LabelJob) else Lane.CONTROL
+        return await self._ask(lane, job, result)
 
     async def classify(self, job: jobs.Classify) -> jobs.Classified:
         async with self.backend.turn(job.task, len(job.images)):
@@ -118,19 +125,18 @@ class Call:
 
     async def settle(self, task: str, patience: float | None = None) -> bool:
         """Wait for the learning that is due now. False if that takes over `patience` seconds."""
-        started, first = time.monotonic(), await self.backend.head(task)
-        head = first
+        started, first = time.monotonic(), await self.backend.record(task)
+        record = first
         if patience is not None:
             self.deadline = max(self.deadline, time.time() + patience + 1)
-        # A lower revision is a new task under the same id.
-        while head.settled < first.revision <= head.revision:
+        while record.settled < first.revision and record.origin == first.origin:
             waited = time.monotonic() - started
             if patience is not None and waited >= patience:
                 return False
-            await self.backend.model_for(head)
+            await self.backend.model_for(record)
             await self._check_worth_waiting()
             await asyncio.sleep(min(0.1, 0.005 + waited / 20))
-            head = await self.backend.head(task)
+            record = await self.backend.record(task)
         return True
 
     async def _check_worth_waiting(self) -> None:

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from clipshift.service.broker import Broker, Lane
 from clipshift.service.errors import ServiceError
 from clipshift.service.results import Status
-from clipshift.service.store import Head, Part, Records
+from clipshift.service.store import Document, Records, TaskRecord
 
 REGISTRY = CollectorRegistry()
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -44,12 +44,12 @@ _TASK_GAUGES = {
 }
 
 
-def _readings(head: Head, status: Status) -> dict[str, float | None]:
+def _readings(record: TaskRecord, status: Status) -> dict[str, float | None]:
     holdout = status["holdout"]
     return {
-        "version": head.version,
-        "images_seen": head.images_seen,
-        "learner_lag_images": head.waiting,
+        "version": record.version,
+        "images_seen": record.images_seen,
+        "learner_lag_images": record.waiting,
         "buffer_images": status["buffer"]["size"],
         "buffer_fill": status["buffer"]["size"] / status["buffer"]["capacity"],
         "agreement": status["agreement"],
@@ -90,10 +90,10 @@ class SharedState(Collector):
         withheld = GaugeMetricFamily(
             "clipshift_task_withheld", "1 while updates go unpublished.", labels=["task", "reason"]
         )
-        for task, head in self.records.heads().items():
+        for task, record in self.records.all().items():
             with contextlib.suppress(ServiceError):  # deleted just now
-                status: Status = self.records.document(task, Part.STATUS)
-                for name, value in _readings(head, status).items():
+                status: Status = self.records.document(task, Document.STATUS)
+                for name, value in _readings(record, status).items():
                     if value is not None:
                         gauges[name].add_metric([task], value)
                 if status["withheld"]:

@@ -7,8 +7,17 @@ from typing_extensions import TypedDict
 
 from clipshift.service import limits
 from clipshift.service.errors import Code
-from clipshift.service.results import Answer, SnapshotInfo, Status
-from clipshift.service.spec import Classes, ClassSpec, Identifier, Name, Strict, TaskSpec, Template
+from clipshift.service.results import Advice, Answer, SnapshotInfo, Status
+from clipshift.service.spec import (
+    Classes,
+    ClassSpec,
+    Identifier,
+    Name,
+    Strict,
+    TaskSpec,
+    Template,
+    Templates,
+)
 
 _IMAGE = "data:image/jpeg;base64,/9j/4AAQ..."
 _IMAGE_ID = "9f2c41d07be5a3c8e1f06b92d4a7c350"
@@ -28,6 +37,12 @@ class TaskChange(Strict):
     model_config = _example(frozen=True)
 
     classes: Classes | None = Field(None, description="The whole new list, matched by id.")
+    template: Templates | None = None
+    merge: dict[Name, Name] = Field(
+        {},
+        max_length=limits.CLASSES,
+        description="Old class ids, and the ids that get their labels.",
+    )
     options: dict[str, JsonValue] | None = Field(None, description="Only those that change.")
     frozen: bool | None = None
 
@@ -183,6 +198,7 @@ class TaskSummary(TypedDict):
     images_seen: int
     pending_images: int
     learning: bool
+    advice: list[Advice]
 
 
 class TaskReply(TaskSummary, Status):
@@ -190,6 +206,10 @@ class TaskReply(TaskSummary, Status):
     template: str | list[str]
     method: str
     options: dict[str, JsonValue]
+
+
+class RestoredTask(TaskReply):
+    backup: str  # the automatic snapshot that keeps what was replaced
 
 
 class TaskList(TypedDict):
@@ -214,8 +234,12 @@ class AddedExamples(TypedDict):
     results: list[AddedExample | ImageFailure]
 
 
+class ListedExample(LabelledImage):
+    set_aside: bool  # its class has gone, so it neither teaches nor measures
+
+
 class ExampleList(TypedDict):
-    examples: list[LabelledImage]
+    examples: list[ListedExample]
 
 
 class Forgotten(TypedDict):

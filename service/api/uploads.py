@@ -2,9 +2,8 @@
 
 import asyncio
 import base64
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -15,20 +14,24 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
+from clipshift.adapters.cores import usable_cores
 from clipshift.service import jobs, limits
 from clipshift.service.api import metrics
 from clipshift.service.api.failures import problem
 from clipshift.service.api.schema import ImageFailure
 from clipshift.service.errors import ServiceError
 from clipshift.service.images import budget, decoding
+from clipshift.service.images.files import identify
 from clipshift.service.spec import Model, parse
 
 SMALL_BODY = 128_000  # bytes of JSON that parse sooner than a thread could take them
 _JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 
-_THREADS = min(16, os.cpu_count() or 1)
+_THREADS = min(16, usable_cores())
 # Images that wait for memory hold only their own lane's threads, and none that probes need.
 _decoders = {lane: ThreadPoolExecutor(_THREADS, "decode") for lane in budget.LANES}
+
+Known = Callable[[str], bool] | None  # whether the image with this id needs no decoding
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,19 @@ class Upload:
     content: bytes | str  # text is base64 or a data URI
     filename: str | None = None
 
-    async def decode(self, recipe: jobs.Preprocessing) -> jobs.Image | ServiceError:
+    async def decode(self, recipe: jobs.Preprocessing, known: Known) -> jobs.Image | ServiceError:
         try:
-            started = _decoders[budget.LANES[0]].submit(self._start, recipe)
+            started = _decoders[budget.LANES[0]].submit(self._start, recipe, known)
             outcome = await asyncio.wrap_future(started)
             return await asyncio.wrap_future(outcome) if isinstance(outcome, Future) else outcome
         except ServiceError as error:
             return error
 
-    def _start(self, recipe: jobs.Preprocessing) -> jobs.Image | Future[jobs.Image]:
+    def _start(self, recipe: jobs.Preprocessing, known: Known) -> jobs.Image | Future[jobs.Image]:
         """Decodes a small image at once, and hands a larger one on."""
         data = _from_base64(self.content) if isinstance(self.content, str) else self.content
+        if known and known(image_id := identify(data)):
+            return jobs.Image(image_id)
         if (lane := decoding.lane_of(data)) is budget.LANES[0]:
             return decoding.decode(data, recipe)
         return _decoders[lane].submit(decoding.decode, data, recipe)
@@ -63,24 +68,24 @@ def _from_base64(text: str) -> bytes:
 
 
 async def decode_each(
-    uploads: Sequence[Upload], recipe: jobs.Preprocessing
+    uploads: Sequence[Upload], recipe: jobs.Preprocessing, known: Known = None
 ) -> list[jobs.Image | ServiceError]:
     # A request queues only enough to fill the threads, so that others get in between its images.
     queued = asyncio.Semaphore(2 * _THREADS)
 
     async def decode(upload: Upload) -> jobs.Image | ServiceError:
         async with queued:
-            return await upload.decode(recipe)
+            return await upload.decode(recipe, known)
 
     with metrics.STAGE_SECONDS.labels("decode").time():
         return await asyncio.gather(*map(decode, uploads))
 
 
 async def decode_all(
-    uploads: Sequence[Upload], recipe: jobs.Preprocessing
+    uploads: Sequence[Upload], recipe: jobs.Preprocessing, known: Known = None
 ) -> tuple[dict[int, jobs.Image], list[ImageFailure]]:
     """The good images by their index, and a result for each bad one."""
-    decoded = await decode_each(uploads, recipe)
+    decoded = await decode_each(uploads, recipe, known)
     good = {index: item for index, item in enumerate(decoded) if isinstance(item, jobs.Image)}
     return good, [
         ImageFailure(index=index, filename=uploads[index].filename, error=problem(item))

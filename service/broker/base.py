@@ -6,9 +6,10 @@ from typing import Protocol
 
 
 class Lane(StrEnum):
-    """Separate queues, so that registering a thousand classes holds up no image."""
+    """Separate queues, so that registering a thousand classes holds up no image or label."""
 
     IMAGES = "images"
+    LABELS = "labels"
     CONTROL = "control"
 
 

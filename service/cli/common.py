@@ -3,18 +3,19 @@
 import contextlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from clipshift.service.errors import SetupError
-from clipshift.service.settings import DEFAULT_MODEL, Settings
-from clipshift.service.spec import describe_invalid
+import clipshift
+from clipshift.service.results import Advice
+from clipshift.service.settings import DEFAULT_MODEL, load_settings
+
+DEFAULT_URL = "http://127.0.0.1:8000"
 
 # Markup is off, since file and class names may hold brackets.
 stdout = Console(markup=False, highlight=False, emoji=False)
@@ -58,15 +59,17 @@ ClassFile = Annotated[
 ]
 Method = Annotated[str | None, option("method", "How to adapt.", show_default="auto")]
 AsJson = Annotated[bool, option("json", "Print JSON in place of the table.")]
+Url = Annotated[str, option("url", "The server. Its key is read from CLIPSHIFT_API_KEY.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is in the way.")]
 
 
-def load_settings(**given: Any) -> Settings:
-    """Options that were given override the environment."""
-    try:
-        return Settings(**{name: value for name, value in given.items() if value not in (None, [])})
-    except ValidationError as error:
-        raise SetupError(describe_invalid(error.errors()).message) from error
+@contextlib.contextmanager
+def connect(url: str) -> Iterator[clipshift.Client]:
+    settings = load_settings()
+    key = settings.api_key[0].get_secret_value() if settings.api_key else None
+    # The server gives up first, and says why.
+    with clipshift.connect(url, key, timeout=settings.request_timeout + 30) as shift:
+        yield shift
 
 
 def parse_options(pairs: Sequence[str] | None) -> dict[str, Any]:
@@ -79,6 +82,11 @@ def parse_options(pairs: Sequence[str] | None) -> dict[str, Any]:
         with contextlib.suppress(ValueError):  # a bare word is a string
             options[name] = json.loads(value)
     return options
+
+
+def print_advice(advice: Sequence[Advice]) -> None:
+    for item in advice:
+        stderr.print(f"Note: {item['message']}", soft_wrap=True)
 
 
 def progress_bars() -> Progress:

@@ -10,7 +10,6 @@ from typing import Any
 
 import webencodings
 
-from clipshift.service import limits
 from clipshift.service.cli.common import InputError, parse_options, stderr
 from clipshift.service.errors import ServiceError
 from clipshift.service.lists import read_class_list
@@ -76,17 +75,6 @@ def as_text(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def read_image_file(path: Path) -> bytes:
-    """Reads just past the limit on an image's size, so that a stray video costs little."""
-    try:
-        if not path.is_file():
-            raise ServiceError("invalid_image", "There is no such file.")
-        with path.open("rb") as file:
-            return file.read(min(path.stat().st_size, limits.IMAGE_BYTES + 1))
-    except OSError as error:
-        raise ServiceError("invalid_image", f"Cannot read the file: {error.strerror}.") from error
-
-
 def read_spec(classes: Path | None, options: Sequence[str] | None, **given: Any) -> TaskSpec:
     """A task's spec from the `--classes` file, overridden by the options that were given."""
     if not classes or not classes.exists():
@@ -107,25 +95,6 @@ def read_classes(path: Path) -> dict[str, Any]:
     more = f" and {len(names) - 6:,} more" if len(names) > 6 else ""
     stderr.print(f"Classes: {', '.join(names[:6])}{more}", soft_wrap=True)
     return found.fields
-
-
-def check_writable(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}. Choose another place.")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` only once it is whole."""
-    check_writable(path)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

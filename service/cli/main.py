@@ -9,13 +9,13 @@ from typing import Annotated, NoReturn
 import typer
 
 from clipshift.adapters.cores import keep_threads_within_quota
-from clipshift.adapters.errors import InvalidTask, ModelError
 from clipshift.service.cli.commands import classify, describe, download, evaluate, manage, server
 from clipshift.service.cli.common import InputError, stderr, stdout
-from clipshift.service.errors import RETRYABLE, ServiceError, SetupError
+from clipshift.service.errors import REFUSALS, RETRYABLE, ServiceError, SetupError
 
 FAILED, BAD_INPUT, UNAVAILABLE, REFUSED = 1, 2, 3, 4
 _BY_STATUS = {500: FAILED, 401: REFUSED, 403: REFUSED} | dict.fromkeys(RETRYABLE, UNAVAILABLE)
+_BAD_INPUT: tuple[type[Exception], ...] = (InputError, SetupError, *REFUSALS)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(server.serve)
@@ -63,8 +63,9 @@ def main() -> None:
     except typer.TyperException as error:
         _fail(error.format_message(), BAD_INPUT)
     except ServiceError as error:
-        _fail(error.message, _BY_STATUS.get(error.status, BAD_INPUT))
+        hint = " Set CLIPSHIFT_API_KEY." if error.code == "unauthorized" else ""
+        _fail(error.message + hint, _BY_STATUS.get(error.status, BAD_INPUT))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), BAD_INPUT)
-    except (InputError, InvalidTask, ModelError, SetupError) as error:
+    except _BAD_INPUT as error:
         _fail(str(error), BAD_INPUT)

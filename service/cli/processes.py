@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fastapi import FastAPI
@@ -15,10 +15,11 @@ from pythonjsonlogger.json import JsonFormatter
 from clipshift.service.api.access import require_key_beyond_loopback
 from clipshift.service.api.app import create_app, create_probe_app
 from clipshift.service.api.server import Server
-from clipshift.service.broker import Broker, LocalBroker, RedisBroker
+from clipshift.service.backends import open_backends
+from clipshift.service.broker import Broker
 from clipshift.service.errors import SetupError
 from clipshift.service.settings import Settings
-from clipshift.service.store import Records, RedisStore, SqliteStore
+from clipshift.service.store import Records
 
 if TYPE_CHECKING:
     from clipshift.service.worker.loop import Worker
@@ -61,17 +62,8 @@ def _process(settings: Settings, port: int) -> Iterator[tuple[socket.socket, Rec
     _log_as_json(settings.log_level)
     # uvicorn drains on SIGTERM and then raises it again, which must still unwind the worker.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with _bind(settings.host, port) as listener, connect(settings) as (records, broker):
+    with _bind(settings.host, port) as listener, open_backends(settings) as (records, broker):
         yield listener, records, broker
-
-
-@contextmanager
-def connect(settings: Settings) -> Iterator[tuple[Records, Broker]]:
-    store_url = settings.store_url or settings.redis_url
-    store = RedisStore(store_url) if store_url else SqliteStore(settings.data_dir / "store.sqlite")
-    broker = RedisBroker(settings.redis_url) if settings.redis_url else LocalBroker()
-    with closing(store), closing(broker):
-        yield Records(store), broker
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -89,10 +81,11 @@ def _bind(host: str, port: int) -> socket.socket:
 @contextmanager
 def _worker(settings: Settings, records: Records, broker: Broker) -> Iterator["Worker"]:
     logger.info("loading %s", ", ".join(settings.model))
-    from clipshift.service.worker.engine import Engine, load_models
+    from clipshift.service.worker.engine import Engine
     from clipshift.service.worker.loop import Worker
+    from clipshift.service.worker.models import load_models
 
-    worker = Worker(Engine(settings, load_models(settings), records, broker))
+    worker = Worker(Engine(settings, load_models(settings, records), records, broker))
     worker.start()
     try:
         yield worker

@@ -1,6 +1,5 @@
 """From an uploaded file to the pixels that a model expects, as a person would see them."""
 
-import hashlib
 import re
 import traceback
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from PIL import Image
 from clipshift.service import jobs, limits
 from clipshift.service.errors import ServiceError
 from clipshift.service.images import budget, colours, containers, formats, geometry, readers, tiff
+from clipshift.service.images.files import identify
 from clipshift.service.images.source import Source
 from clipshift.service.jobs import Preprocessing
 
@@ -20,10 +20,6 @@ Result = TypeVar("Result")
 RECIPE = 3  # raise it when a file's pixels change: caches are keyed on it
 
 _SAID_OF_CUT_FILES = re.compile("truncated|not enough (image )?data|EOF", re.IGNORECASE)
-
-
-def identify(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def decode(data: bytes, recipe: Preprocessing) -> jobs.Image:

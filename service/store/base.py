@@ -4,17 +4,18 @@ from typing import Protocol
 
 from clipshift.service.errors import SetupError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Shelf(StrEnum):
-    """A task's data is a small head and these maps from keys to bytes."""
+    """A task's data is a small record and these maps from keys to bytes."""
 
-    PARTS = "parts"  # Part -> the spec, the published version and the like
-    INBOX = "inbox"  # image id -> embedding that the learner has yet to see
-    IMAGES = "images"  # image id -> embedding: the stream buffer, and labelled images
-    VIEWS = "views"  # image id/view name -> embeddings
+    DOCUMENTS = "parts"  # Document -> the spec, the published version and the like
+    INBOX = "inbox"  # image id -> Entry that the learner has yet to see
+    IMAGES = "images"  # image id -> Entry: the stream buffer, and labelled images
     LABELS = "labels"  # image id -> the user's label
+    JOURNAL = "journal"  # a change's number -> the ids that it touched on the two shelves above
+    VIEWS = "views"  # format 1 kept features here
     SNAPSHOTS = "snapshots"  # name -> file
     SNAPSHOT_INFO = "snapshot_info"  # name -> what a listing shows
 
@@ -44,9 +45,11 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
-def check_format(found: int) -> None:
-    if found != FORMAT:
+def is_outdated(found: int) -> bool:
+    """Such a store is marked with this format at once, so that no earlier release opens it."""
+    if found > FORMAT:
         raise SetupError(
-            f"The store has format {found} and this release reads format {FORMAT}. "
+            f"The store has format {found} and this release reads up to {FORMAT}. "
             "Upgrade clipshift."
         )
+    return found < FORMAT

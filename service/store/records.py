@@ -1,51 +1,68 @@
 """Tasks as typed records, and transactions on them, over either back end."""
 
+import contextlib
+import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from enum import StrEnum
 from typing import Any, TypeVar
 
 from msgspec import Struct, field, json
+from msgspec.structs import replace
 
+from clipshift.adapters.core.labels import Label, Progress
 from clipshift.service import limits
 from clipshift.service.errors import ServiceError
-from clipshift.service.jobs import Label
 from clipshift.service.results import SnapshotInfo
 from clipshift.service.store.base import Shelf, Store, Writes
 
 T = TypeVar("T")
 
+HOPEFUL_ATTEMPTS = 3  # after these have met a conflict, a transaction reserves the task
+RESERVATIONS = (4.0, 16.0, 64.0)  # seconds for which others wait, on each further attempt
+POLL = 0.005
+JOURNAL_LENGTH = 256
 
-def new_epoch() -> str:
-    # Random, not counted, so that a task made again under a deleted one's id is never mistaken.
+
+def new_token() -> str:
     return uuid.uuid4().hex
 
 
-class Head(Struct, kw_only=True):
+class Reservation(Struct, frozen=True):
+    """Asks other writers to wait. It only saves time: the compare-and-set keeps things right."""
+
+    token: str
+    seconds: float  # counted by each waiter, so that no two clocks need agree
+
+
+class TaskRecord(Struct, kw_only=True):
     """Every change to a task is a compare-and-set on this record."""
 
     model: str
     fingerprint: str
-    epoch: str = field(default_factory=new_epoch)  # changes whenever work in progress is void
+    origin: str = field(default_factory=new_token)  # tells it from a deleted task of the same id
+    epoch: str = field(default_factory=new_token)  # changes whenever work in progress is void
     version: int = 0
     frozen: bool = False
     images_seen: int = 0
     waiting: int = 0  # images in the inbox
-    clock: int = 0  # see adapters.core.method.Lesson
+    progress: Progress = field(default_factory=Progress)  # the buffer's
+    changes: int = 0  # to the buffer; each has its entry in the journal
     revision: int = 0  # rises whenever the learner has something new to look at
     settled: int = 0  # the last revision that it has dealt with
     learner: str | None = None  # a lease, which lasts as long as that worker is alive
-    commits: int = 0  # makes every head differ from the one before
+    reserved: Reservation | None = None
+    commits: int = 0  # makes every record differ from the one before
 
     @property
     def due(self) -> bool:
         return self.settled < self.revision
 
     @property
-    def contents(self) -> tuple[str, int, int]:
-        """Differs whenever the version, the held images or their labels may differ."""
-        return self.epoch, self.settled, self.clock
+    def publication(self) -> Hashable:
+        """Differs whenever the documents may differ."""
+        return self.epoch, self.settled
 
     def set_frozen(self, frozen: bool) -> None:
         if self.frozen and not frozen:
@@ -53,10 +70,11 @@ class Head(Struct, kw_only=True):
         self.frozen = frozen
 
 
-class Part(StrEnum):
+class Document(StrEnum):
     REQUEST = "request"  # the spec that made the task, to recognise a repeat
     SPEC = "spec"
     STATUS = "status"
+    ADVICE = "advice"
     ZERO_SHOT = "zero_shot"
     STATE = "state"
 
@@ -65,71 +83,133 @@ class Records:
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    def heads(self) -> dict[str, Head]:
-        return {task: json.decode(head, type=Head) for task, head in self.store.heads().items()}
+    def all(self) -> dict[str, TaskRecord]:
+        return {task: _decode(stored) for task, stored in self.store.heads().items()}
 
-    def head(self, task: str) -> Head:
-        return json.decode(self._stored_head(task), type=Head)
+    def get(self, task: str) -> TaskRecord:
+        return _decode(self._stored(task))
 
-    def _stored_head(self, task: str) -> bytes:
-        if (head := self.store.head(task)) is None:
-            raise _no_task(task)
-        return head
-
-    def part(self, task: str, part: Part) -> bytes:
-        if data := self.store.read(task, Shelf.PARTS, [part]):
-            return data[part]
-        raise _no_task(task)
-
-    def document(self, task: str, part: Part) -> Any:
-        return json.decode(self.part(task, part))
+    def document(self, task: str, document: Document) -> Any:
+        if found := self.store.read(task, Shelf.DOCUMENTS, [document]):
+            return json.decode(found[document])
+        raise no_task(task)
 
     def labels(self, task: str, image_ids: Iterable[str] | None = None) -> dict[str, Label]:
         stored = self.store.read(task, Shelf.LABELS, image_ids)
         return {image_id: json.decode(label, type=Label) for image_id, label in stored.items()}
 
     def snapshots(self, task: str) -> list[SnapshotInfo]:
-        self.head(task)
+        self.get(task)
         infos = map(json.decode, self.store.read(task, Shelf.SNAPSHOT_INFO).values())
         return sorted(infos, key=lambda info: (info["created"], info["name"]))
 
     def snapshot(self, task: str, name: str, shelf: Shelf = Shelf.SNAPSHOTS) -> bytes:
-        self.head(task)
+        self.get(task)
         if data := self.store.read(task, shelf, [name]):
             return data[name]
         raise ServiceError("snapshot_not_found", f"Task {task!r} has no snapshot {name!r}.")
 
-    def create(self, task: str, head: Head, writes: Writes) -> bool:
+    def changed_images(self, task: str, since: int, until: int) -> set[str] | None:
+        """Between two counts of a task's `changes`. None if the journal does not go back so far."""
+        if until - since > JOURNAL_LENGTH:
+            return None
+        entries = self.store.read(task, Shelf.JOURNAL, map(str, range(since + 1, until + 1)))
+        if len(entries) < until - since:
+            return None
+        return {image_id for entry in entries.values() for image_id in json.decode(entry)}
+
+    def create(self, task: str, record: TaskRecord, writes: Writes) -> bool:
         """False if the id is taken."""
         if len(self.store.heads()) >= limits.TASKS:
             raise ServiceError("limit_reached", f"There are {limits.TASKS} tasks. Delete one.")
-        return self.store.commit(task, None, json.encode(head), writes)
+        return self.store.commit(task, None, json.encode(record), writes)
 
-    def edit(self, task: str, change: Callable[[Head, Writes], T]) -> T:
-        """Commit what `change` does to the head and adds to the writes. It reruns on a conflict."""
-        while True:
-            stored = self._stored_head(task)
-            head = json.decode(stored, type=Head)
+    def edit(
+        self, task: str, change: Callable[[TaskRecord, Writes], T], *, costly: bool = False
+    ) -> T:
+        """Commit what `change` does to the record and adds to the writes. It reruns on a conflict.
+
+        One that is `costly` to rerun, or that keeps losing, has other writers wait for it.
+        """
+        for seconds in [0.0] * (0 if costly else HOPEFUL_ATTEMPTS) + [*RESERVATIONS]:
+            stored = self._reserve(task, seconds) if seconds else self._when_free(task)
+            record = replace(_decode(stored), reserved=None)
             writes: Writes = defaultdict(dict)
-            result = change(head, writes)
-            if not writes and json.encode(head) == stored:
-                return result
-            head.commits += 1
-            if self.store.commit(task, stored, json.encode(head), writes):
-                return result
+            try:
+                result = change(record, writes)
+                if self._commit(task, stored, record, writes):
+                    return result
+            except BaseException:
+                with contextlib.suppress(ServiceError):
+                    self._commit(task, stored, replace(_decode(stored), reserved=None), {})
+                raise
+        raise busy(task)
 
-    def read_steadily(self, task: str, read: Callable[[Head], T]) -> T:
-        """Rerun `read` until no version was published and no update ended while it ran."""
-        after = self.head(task)
-        while True:
-            head, result, after = after, read(after), self.head(task)
-            if (head.epoch, head.settled) == (after.epoch, after.settled):
+    def read_steadily(
+        self,
+        task: str,
+        read: Callable[[TaskRecord], T],
+        basis: Callable[[TaskRecord], Hashable] = lambda record: record.publication,
+    ) -> T:
+        """The result of a `read` during which the record's `basis` stayed the same."""
+        after = self.get(task)
+        for _ in range(HOPEFUL_ATTEMPTS):
+            before, result, after = after, read(after), self.get(task)
+            if basis(before) == basis(after):
                 return result
+        return self.edit(task, lambda record, _: read(record), costly=True)
 
     def delete(self, task: str) -> None:
-        while not self.store.commit(task, self._stored_head(task), None, {}):
+        while not self.store.commit(task, self._stored(task), None, {}):
             pass
 
+    def _stored(self, task: str) -> bytes:
+        if (stored := self.store.head(task)) is None:
+            raise no_task(task)
+        return stored
 
-def _no_task(task: str) -> ServiceError:
+    def _when_free(self, task: str) -> bytes:
+        """Once nobody has the task reserved, or the reservation has outstayed its time."""
+        seen, deadline = None, 0.0
+        while reservation := _decode(stored := self._stored(task)).reserved:
+            if reservation != seen:
+                seen, deadline = reservation, time.monotonic() + reservation.seconds
+            if time.monotonic() > deadline:
+                break
+            time.sleep(POLL)
+        return stored
+
+    def _reserve(self, task: str, seconds: float) -> bytes:
+        while True:  # a write so small loses only to another that succeeds in the same instant
+            stored = self._when_free(task)
+            record = replace(_decode(stored), reserved=Reservation(new_token(), seconds))
+            if self._commit(task, stored, record, {}):
+                return json.encode(record)
+
+    def _commit(self, task: str, stored: bytes, record: TaskRecord, writes: Writes) -> bool:
+        if not any(writes.values()) and record == _decode(stored):
+            return True
+        record.commits += 1
+        if changed := {*writes.get(Shelf.IMAGES, ()), *writes.get(Shelf.LABELS, ())}:
+            record.changes += 1
+            writes[Shelf.JOURNAL] = {
+                str(record.changes): json.encode(changed),
+                str(record.changes - JOURNAL_LENGTH): None,
+            }
+        return self.store.commit(task, stored, json.encode(record), writes)
+
+
+def remove_snapshot(name: str, writes: Writes) -> None:
+    writes[Shelf.SNAPSHOTS][name] = writes[Shelf.SNAPSHOT_INFO][name] = None
+
+
+def _decode(stored: bytes) -> TaskRecord:
+    return json.decode(stored, type=TaskRecord)
+
+
+def no_task(task: str) -> ServiceError:
     return ServiceError("task_not_found", f"There is no task {task!r}.")
+
+
+def busy(task: str) -> ServiceError:
+    return ServiceError("overloaded", f"Task {task!r} keeps being changed. Try again shortly.")

@@ -13,7 +13,7 @@ from redis import RedisError
 from clipshift.service import redis_pieces
 from clipshift.service.errors import unavailable_on
 from clipshift.service.redis_client import connect
-from clipshift.service.store.base import FORMAT, Shelf, Writes, check_format
+from clipshift.service.store.base import FORMAT, Shelf, Writes, is_outdated
 
 FORMAT_KEY = "clipshift:format"
 HEADS = "clipshift:tasks"
@@ -88,10 +88,8 @@ class RedisStore:
         self._redis, self._patient = connect(url), connect(url, LARGE_COMMIT_TIMEOUT)
         self._conflicted = _Conflicted()
         self._commit = self._redis.register_script(_COMMIT)
-        if found := self._redis.get(FORMAT_KEY):
-            check_format(int(found))
-        else:
-            self._redis.set(FORMAT_KEY, FORMAT, nx=True)
+        if is_outdated(int(self._redis.get(FORMAT_KEY) or 0)):
+            self._redis.set(FORMAT_KEY, FORMAT)
 
     @_guarded
     def ping(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from clipshift.service.errors import SetupError, unavailable_on
-from clipshift.service.store.base import FORMAT, Shelf, Writes, check_format
+from clipshift.service.store.base import FORMAT, Shelf, Writes, is_outdated
 
 logger = logging.getLogger(__name__)
 
@@ -56,9 +56,7 @@ class SqliteStore:
         )
 
     def _prepare(self) -> None:
-        if found := self._db.execute("PRAGMA user_version").fetchone()[0]:
-            check_format(found)
-        else:
+        if is_outdated(self._db.execute("PRAGMA user_version").fetchone()[0]):
             self._db.executescript(_SCHEMA)
         self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"

@@ -5,36 +5,29 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from clipshift.adapters.core.method import Scores
-from clipshift.service.jobs import Image
+from clipshift.adapters.core.features import MODEL, Features
+from clipshift.adapters.core.scoring import Scores
+from clipshift.adapters.core.version import Version
 from clipshift.service.results import Answer, Candidate, Explanation, Neighbour
-from clipshift.service.worker import tensors
-from clipshift.service.worker.task import Version
-from clipshift.service.worker.views import encode_views
 
 NEIGHBOURS_SHOWN = 5
 
 
-def with_views(version: Version, sent: Sequence[Image], embeddings: Tensor) -> Tensor:
-    """What the version's classifier takes: `embeddings` [B, d], or [B, 1 + count, d] with views."""
-    if not (views := version.task.method.answer_views):
-        return embeddings
-    size, width = views.backbone.image.size, views.backbone.width
-    encoded = encode_views(views, {image.id: image.pixels for image in sent if image.pixels}, size)
-    inputs = embeddings[:, None].repeat(1, 1 + views.count, 1)
-    for row, image in zip(inputs, sent, strict=True):
-        if image.pixels:
-            row[1:] = tensors.from_bytes([encoded[image.id]], torch.float16, width)
-        elif len(known := tensors.from_bytes([image.embedding], torch.float32, width)) == len(row):
-            row[:] = known  # it has been answered before, and has come back with its views
-    return inputs
-
-
-def answer(version: Version, inputs: Tensor, top_k: int, explain: bool) -> list[Answer]:
-    vocabulary, scores = version.task.vocabulary, version.classify(inputs)
-    images = inputs if inputs.ndim == 2 else inputs[:, 0]
-    tops = _best(scores.logits, vocabulary.ids, top_k)
-    zero_shot = _best(vocabulary.logits(images), vocabulary.ids, 1)
+def answer(
+    version: Version,
+    features: Features,
+    top_k: int,
+    explain: bool = False,
+    among: Sequence[str] | None = None,
+) -> list[Answer]:
+    """With `among`, the scores are as if those were the only classes."""
+    vocabulary, scores, images = version.vocabulary, version.score(features), features[MODEL]
+    if asked := set(among or ()).intersection(vocabulary.ids):
+        others = torch.tensor([i not in asked for i in vocabulary.ids], device=images.device)
+        scores = scores._replace(logits=scores.logits.masked_fill(others, -torch.inf))
+        top_k = min(top_k, len(asked))
+    tops = _best(scores, vocabulary.ids, top_k)
+    zero_shot = _best(_zero_shot(version, features), vocabulary.ids, 1)
     best = scores.logits.argmax(1)
     cosines = _rounded((images * vocabulary.zero_shot[best]).sum(1))
     answers = [
@@ -59,13 +52,19 @@ def answer(version: Version, inputs: Tensor, top_k: int, explain: bool) -> list[
     return answers
 
 
+def _zero_shot(version: Version, features: Features) -> Scores:
+    if len(version.vocabulary.ids) == 1:
+        return Version.first(version.method).score(features)
+    return Scores(version.vocabulary.logits(features[MODEL]))
+
+
 def _rounded(values: Tensor) -> list[float]:
     return values.double().round(decimals=6).tolist()
 
 
-def _best(logits: Tensor, labels: Sequence[str], k: int) -> list[list[Candidate]]:
-    classes = logits.topk(min(k, len(labels))).indices
-    probabilities = logits.softmax(1).gather(1, classes).double().round(decimals=6)
+def _best(scores: Scores, labels: Sequence[str], k: int) -> list[list[Candidate]]:
+    classes = scores.logits.topk(min(k, len(labels))).indices
+    probabilities = scores.probabilities.gather(1, classes).double().round(decimals=6)
     return [
         [Candidate(label=labels[index], score=score) for index, score in zip(*row, strict=True)]
         for row in zip(classes.tolist(), probabilities.tolist(), strict=True)
@@ -81,11 +80,15 @@ def _parts(logits: Tensor, names: Sequence[str]) -> list[Candidate]:
 
 
 def _explain(version: Version, images: Tensor, scores: Scores) -> list[Explanation]:
-    prompt = scores.logits if scores.prompt_logits is None else scores.prompt_logits
+    prompt = (
+        scores if scores.prompt_logits is None else scores._replace(logits=scores.prompt_logits)
+    )
     best = scores.logits.argmax(1, keepdim=True)
-    with_memory, without = (x.softmax(1).gather(1, best)[:, 0] for x in (scores.logits, prompt))
+    with_memory, without = (x.probabilities.gather(1, best)[:, 0] for x in (scores, prompt))
     nearest = best[:, :0] if scores.neighbours is None else scores.neighbours[:, :NEIGHBOURS_SHOWN]
-    similarities = torch.einsum("bd,bkd->bk", images, version.memory[nearest])
+    similarities = torch.einsum(
+        "bd,bkd->bk", images, version.images.features[MODEL][nearest].float()
+    )
     return [
         Explanation(
             prompt=favourite,
@@ -97,7 +100,7 @@ def _explain(version: Version, images: Tensor, scores: Scores) -> list[Explanati
             ],
         )
         for (favourite,), prompt_score, correction, rows, nearness in zip(
-            _best(prompt, version.task.vocabulary.ids, 1),
+            _best(prompt, version.vocabulary.ids, 1),
             _rounded(without),
             _rounded(with_memory - without),
             nearest.tolist(),

@@ -1,106 +1,116 @@
-"""Each task's published version, loaded from the store and cached."""
+"""Each task's published version and its buffer, kept in step with the store."""
 
-import threading
-from collections.abc import Collection, Hashable
-from typing import Any
+from dataclasses import dataclass, replace
 
-from cachetools import LRUCache
-from msgspec import json
-
-from clipshift.adapters.core.method import State
-from clipshift.service.errors import ServiceError
-from clipshift.service.results import Status
+from clipshift.adapters.core import snapshot, tensor_files
+from clipshift.adapters.core.buffer import Buffer, no_images
+from clipshift.adapters.core.features import Images
+from clipshift.adapters.core.method import Method, State
+from clipshift.adapters.core.version import Version, referred_to
+from clipshift.adapters.encoders import Backbone
 from clipshift.service.spec import TaskSpec
-from clipshift.service.store import Head, Part, Records, Shelf, Writes
-from clipshift.service.worker import tensors
-from clipshift.service.worker.holdings import embeddings_of
-from clipshift.service.worker.task import Models, Task, Version
+from clipshift.service.store import Document, Records, Shelf, TaskRecord
+from clipshift.service.store.records import no_task
+from clipshift.service.worker.cache import TaskCache
+from clipshift.service.worker.models import Models
+from clipshift.service.worker.shelves import unpack_images
 
 
-class TaskCache:
-    """An LRU bounded in bytes, of values with `nbytes`, that can forget all about a task."""
+@dataclass(frozen=True)
+class Published:
+    record: TaskRecord
+    spec: TaskSpec
+    version: Version
 
-    def __init__(self, budget: int) -> None:
-        self._lock = threading.Lock()
-        self._items: LRUCache[tuple[str, Hashable], tuple[Any, Hashable]] = LRUCache(
-            budget, getsizeof=lambda item: item[0].nbytes
-        )
+    @property
+    def method(self) -> Method:
+        return self.version.method
 
-    def get(self, task_id: str, key: Hashable, tag: Hashable = None) -> Any:
-        """The value that was put with this very `tag`, or None."""
-        with self._lock:
-            value, found = self._items.get((task_id, key), (None, None))
-        return value if found == tag else None
+    @property
+    def nbytes(self) -> int:
+        return self.version.nbytes
 
-    def put(self, task_id: str, key: Hashable, value: Any, tag: Hashable = None) -> None:
-        with self._lock:
-            if value.nbytes <= self._items.maxsize:
-                self._items[task_id, key] = value, tag
 
-    def retain(self, task_ids: Collection[str]) -> None:
-        with self._lock:
-            for key in [key for key in self._items if key[0] not in task_ids]:
-                del self._items[key]
+@dataclass(frozen=True)
+class _Copy:
+    """A buffer that includes at least this many of its task's `changes`."""
+
+    buffer: Buffer
+    changes: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.buffer.nbytes
 
 
 class Catalog:
     def __init__(self, records: Records, models: Models, budget: int) -> None:
         self.records, self.models, self.cache = records, models, TaskCache(budget)
 
-    def published(self, task_id: str) -> tuple[Head, Version]:
-        """The task's head, and the version that it names."""
-        head = self.records.head(task_id)
-        cached: Version | None = self.cache.get(task_id, "published", head.epoch)
-        if cached and cached.number == head.version:
-            return head, cached
+    def published(self, task_id: str) -> Published:
+        """The task's record as it is now, with the version that it names."""
+        record = self.records.get(task_id)
+        cached: Published | None = self.cache.get(task_id, "published", record.epoch)
+        if cached and cached.version.number == record.version:
+            return replace(cached, record=record)
 
-        def read(head: Head) -> tuple[Head, dict[str, bytes], list[str], dict[str, bytes]]:
-            parts = self.records.store.read(task_id, Shelf.PARTS, Part)
-            image_ids = tensors.metadata(parts[Part.STATE])["image_ids"] if parts else []
-            return head, parts, image_ids, self.records.store.read(task_id, Shelf.IMAGES, image_ids)
+        known = {record.epoch: (cached.spec, cached.method)} if cached else {}
 
-        epoch = head.epoch
-        head, parts, image_ids, entries = self.records.read_steadily(task_id, read)
-        task = cached.task if cached and epoch == head.epoch else self._build(head, parts)
-        check_state_version(task, tensors.metadata(parts[Part.STATE])["state_version"])
-        state = State(tensors.load(parts[Part.STATE], task.backbone.device), image_ids)
-        memory = embeddings_of((entries[image_id] for image_id in image_ids), task)
-        version = task.version(head.version, state, memory)
-        self.remember(task_id, head, version)
-        return head, version
+        def read(record: TaskRecord) -> tuple[TaskRecord, TaskSpec, Method, State, Images]:
+            if record.epoch not in known:
+                known[record.epoch] = self._read_method(task_id, record)
+            spec, method = known[record.epoch]
+            backbone, file = self.backbone(record), self._read(task_id, Document.STATE)
+            tensors = tensor_files.load(file, backbone.device)
+            state = snapshot.rebuild_state(method, tensors, tensor_files.metadata(file))
+            held = (
+                self.buffer(task_id, record).images if referred_to(state) else no_images(backbone)
+            )
+            return record, spec, method, state, held
 
-    def remember(self, task_id: str, head: Head, version: Version) -> None:
-        self.cache.put(task_id, "published", version, head.epoch)
+        record, spec, method, state, held = self.records.read_steadily(task_id, read)
+        published = Published(record, spec, Version.of(method, record.version, state, held))
+        self.remember(task_id, published)
+        return published
 
-    def _build(self, head: Head, parts: dict[str, bytes]) -> Task:
-        backbone = self.models.matching(head.model, head.fingerprint)
-        zero_shot = tensors.load(parts[Part.ZERO_SHOT], backbone.device)["classes"]
-        spec = TaskSpec.model_validate_json(parts[Part.SPEC])
-        return Task.build(spec, backbone, zero_shot, self.models.named)
+    def remember(self, task_id: str, published: Published) -> None:
+        self.cache.put(task_id, "published", published, published.record.epoch)
 
+    def backbone(self, record: TaskRecord) -> Backbone:
+        return self.models.matching(record.model, record.fingerprint)
 
-def check_state_version(task: Task, found: int) -> None:
-    if found != task.method.state_version:
-        raise ServiceError(
-            "snapshot_mismatch",
-            f"The {task.spec.method} state has version {found}, and this release reads "
-            f"version {task.method.state_version}. Upgrade clipshift.",
-        )
+    def buffer(self, task_id: str, record: TaskRecord) -> Buffer:
+        """As of `record`, or later. Only what has changed since the last call is read."""
+        copy: _Copy | None = self.cache.get(task_id, "buffer", record.origin)
+        if copy and copy.changes >= record.changes:
+            return replace(copy.buffer, progress=record.progress)
+        changed = None  # everything
+        if copy:
+            changed = self.records.changed_images(task_id, copy.changes, record.changes)
+        stored = self.records.store.read(task_id, Shelf.IMAGES, changed)
+        # Labels are read second, so that a new example is never taken for an unlabelled image.
+        labels = self.records.labels(task_id, changed)
+        images = unpack_images(stored, self.backbone(record))
+        if copy and changed:
+            rest = copy.buffer.without(changed)
+            images, labels = rest.images.joined(images), {**rest.labels, **labels}
+        labels = {i: label for i, label in labels.items() if i in images.places}
+        buffer = Buffer(images, labels, record.progress)
+        self.cache.put(task_id, "buffer", _Copy(buffer, record.changes), record.origin)
+        return buffer
 
+    def inbox(self, task_id: str, record: TaskRecord) -> Images:
+        return unpack_images(self.records.store.read(task_id, Shelf.INBOX), self.backbone(record))
 
-def write_task(task: Task, writes: Writes) -> None:
-    writes[Shelf.PARTS][Part.SPEC] = task.spec.model_dump_json().encode()
-    writes[Shelf.PARTS][Part.ZERO_SHOT] = tensors.save({"classes": task.vocabulary.zero_shot})
+    def _read(self, task_id: str, document: Document) -> bytes:
+        if found := self.records.store.read(task_id, Shelf.DOCUMENTS, [document]):
+            return found[document]
+        raise no_task(task_id)
 
-
-def write_version(version: Version, head: Head, writes: Writes) -> None:
-    head.version = version.number
-    writes[Shelf.PARTS][Part.STATE] = tensors.save(
-        version.state.tensors,
-        image_ids=list(version.state.image_ids),
-        state_version=version.task.method.state_version,
-    )
-
-
-def write_status(status: Status, writes: Writes) -> None:
-    writes[Shelf.PARTS][Part.STATUS] = json.encode(status)
+    def _read_method(self, task_id: str, record: TaskRecord) -> tuple[TaskSpec, Method]:
+        backbone, both = self.backbone(record), [Document.SPEC, Document.ZERO_SHOT]
+        if not (found := self.records.store.read(task_id, Shelf.DOCUMENTS, both)):
+            raise no_task(task_id)
+        spec = TaskSpec.model_validate_json(found[Document.SPEC])
+        zero_shot = tensor_files.load(found[Document.ZERO_SHOT], backbone.device)["classes"]
+        return spec, self.models.method(spec, backbone, zero_shot)

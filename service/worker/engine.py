@@ -1,52 +1,47 @@
-"""All that a worker can do, with no queue and no thread. `clipshift eval` drives it directly."""
+"""All that a worker can do, with no queue and no thread."""
 
 import contextlib
 import uuid
 from collections.abc import Sequence
 from typing import assert_never
 
-from clipshift.adapters.encoders import Backbone, load_backbone
+import torch
+
 from clipshift.service import jobs
 from clipshift.service.broker import Broker
 from clipshift.service.errors import ServiceError
 from clipshift.service.limits import MB
 from clipshift.service.settings import Settings
 from clipshift.service.store import Records
-from clipshift.service.worker import labels, lifecycle, snapshots, views
+from clipshift.service.worker import labels, lifecycle, metrics, snapshots
+from clipshift.service.worker.answering import Answerer
 from clipshift.service.worker.catalog import Catalog
-from clipshift.service.worker.classifier import Classifier
-from clipshift.service.worker.device import Device
-from clipshift.service.worker.encoder import Encoder
+from clipshift.service.worker.encoder import Archive, Encoder
 from clipshift.service.worker.learner import Learner
-from clipshift.service.worker.task import Models
-
-
-def load_models(settings: Settings) -> list[Backbone]:
-    names = dict.fromkeys(settings.model)
-    return [load_backbone(name, settings.device, settings.cache_dir) for name in names]
+from clipshift.service.worker.models import Models
+from clipshift.service.worker.scheduler import Scheduler
 
 
 class Engine:
     def __init__(
         self,
         settings: Settings,
-        backbones: Sequence[Backbone],
+        models: Models,
         records: Records,
         broker: Broker,
-        view_source: views.ViewSource | None = None,
+        archive: Archive | None = None,
     ) -> None:
         self.id = uuid.uuid4().hex
         self.settings, self.records, self.broker = settings, records, broker
-        self.device = Device(settings.learner_share)
-        self.catalog = Catalog(records, Models(backbones), settings.task_cache_mb * MB)
-        self.encoder = Encoder()
-        self.classify = Classifier(self.catalog, self.encoder, self._keep_pixels)
-        view_source = view_source or views.from_broker(broker)
+        self.scheduler = Scheduler(settings.learner_share)
+        self.catalog = Catalog(records, models, settings.task_cache_mb * MB)
+        self.encoder = Encoder(archive)
+        self.classify = Answerer(self.catalog, self.encoder, self._keep_pixels)
         self.learner = Learner(
-            self.id, self.catalog, view_source, broker.workers, self.device.pause
+            self.id, self.catalog, self.encoder, self._pixels, broker.workers, self.scheduler.pause
         )
 
-    def control(self, job: jobs.ControlJob) -> object:
+    def control(self, job: jobs.ControlJob | jobs.LabelJob) -> object:
         match job:
             case jobs.CreateTask():
                 return lifecycle.create(self.catalog, job)
@@ -54,9 +49,9 @@ class Engine:
                 lifecycle.change(self.catalog, job)
             case jobs.ResetTask():
                 lifecycle.reset(self.catalog, job)
-                self.broker.drop_pixels(jobs.pixel_key(job.task))
+                self.broker.drop_pixels(jobs.pixel_prefix(job.task))
             case jobs.AddExamples():
-                if self.catalog.published(job.task)[1].task.method.needs_pixels:
+                if self.catalog.published(job.task).method.needs_pixels:
                     self._keep_pixels(job.task, job.images)
                 labels.add_examples(self.catalog, self.encoder, job)
             case jobs.GiveFeedback():
@@ -69,10 +64,24 @@ class Engine:
             case jobs.ImportSnapshot():
                 return snapshots.import_file(self.catalog, job)
             case jobs.RestoreSnapshot():
-                snapshots.restore(self.catalog, job)
+                return snapshots.restore(self.catalog, job)
             case _:
                 assert_never(job)
         return None
+
+    def recognises(self, task_id: str, image_id: str) -> bool:
+        """Whether the task can do without the image's pixels, having its features archived."""
+        method = self.catalog.published(task_id).method
+        return not method.needs_pixels and self.encoder.knows(method, image_id)
+
+    def device_works(self) -> bool:
+        """After some errors CUDA fails on anything, and only a restart mends it."""
+        tower = self.catalog.models.backbones[0].image
+        try:
+            tower(torch.zeros(1, *tower.size, 3, dtype=torch.uint8)).cpu()
+        except RuntimeError as error:
+            return isinstance(error, torch.OutOfMemoryError)
+        return True
 
     def _keep_pixels(self, task_id: str, images: Sequence[jobs.Image]) -> None:
         pixels = {
@@ -81,4 +90,10 @@ class Engine:
         with contextlib.suppress(ServiceError):  # a full queue must still get its replies
             self.broker.keep_pixels(pixels, self.settings.pixel_cache_mb * MB)
         if self.records.store.head(task_id) is None:  # deleted meanwhile
-            self.broker.drop_pixels(jobs.pixel_key(task_id))
+            self.broker.drop_pixels(jobs.pixel_prefix(task_id))
+
+    def _pixels(self, task_id: str, image_ids: Sequence[str]) -> dict[str, bytes]:
+        keys = {image_id: jobs.pixel_key(task_id, image_id) for image_id in image_ids}
+        found = self.broker.pixels(keys.values())
+        metrics.PIXELS_MISSING.inc(len(keys) - len(found))
+        return {image_id: found[key] for image_id, key in keys.items() if key in found}

@@ -2,40 +2,58 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor
-
+from clipshift.adapters.core.features import Features, Images
 from clipshift.service import limits
-from clipshift.service.store import Head, Records, Shelf, Writes
-from clipshift.service.worker.holdings import pack_entry
-from clipshift.service.worker.task import Task
+from clipshift.service.store import Records, Shelf, TaskRecord, Writes, entries
+from clipshift.service.worker.catalog import Published
+from clipshift.service.worker.shelves import pack_images
 
 
 def take_in(
-    records: Records, task_id: str, task: Task, image_ids: Sequence[str], embeddings: Tensor
+    records: Records, task_id: str, task: Published, image_ids: Sequence[str], features: Features
 ) -> None:
-    rows = dict(zip(image_ids, embeddings.cpu(), strict=True))
-    # Any more would only be evicted again, unseen.
-    capacity = task.buffer_size + limits.IMAGES_PER_REQUEST if task.method.learns_from_stream else 0
+    arrivals, size = Images.of(image_ids, features), task.method.buffer_size
 
-    def append(head: Head, writes: Writes) -> None:
-        if head.frozen or head.fingerprint != task.backbone.fingerprint:
+    def append(record: TaskRecord, writes: Writes) -> None:
+        if record.frozen or record.origin != task.record.origin:
             return
-        held = {
-            i
-            for shelf in (Shelf.INBOX, Shelf.IMAGES)
-            for i in records.store.read(task_id, shelf, rows)
-        }
-        new = [image_id for image_id in rows if image_id not in held]
-        kept = new[: max(0, capacity - head.waiting)]
-        for stamp, image_id in enumerate(kept, head.images_seen):
-            writes[Shelf.INBOX][image_id] = pack_entry(stamp, rows[image_id])
-        head.images_seen += len(new)
-        head.waiting += len(kept)
-        head.revision += bool(kept)
+        shelves = (Shelf.INBOX, Shelf.IMAGES)
+        new = arrivals.without(
+            i for s in shelves for i in records.store.read(task_id, s, image_ids)
+        )
+        if len(new) and task.method.learns_from_stream:
+            writes[Shelf.INBOX] |= pack_images(new.stamped(record.images_seen))
+            record.waiting += len(new)
+            record.revision += 1
+        record.images_seen += len(new)
+        # The learner could keep no more than a buffer's worth. The slack spreads the cost of this.
+        if record.waiting > size + max(limits.IMAGES_PER_REQUEST, size // 8):
+            _drop_oldest(records, task_id, max(size, len(new)), record, writes)
 
     records.edit(task_id, append)
 
 
-def empty(records: Records, task_id: str, head: Head, writes: Writes) -> None:
+def replace(
+    records: Records, task_id: str, images: Images, record: TaskRecord, writes: Writes
+) -> None:
     writes[Shelf.INBOX] |= dict.fromkeys(records.store.keys(task_id, Shelf.INBOX))
-    head.waiting = 0
+    writes[Shelf.INBOX] |= pack_images(images.stamped(record.images_seen - len(images)))
+    record.waiting = len(images)
+
+
+def remove(
+    records: Records, task_id: str, image_ids: Sequence[str], record: TaskRecord, writes: Writes
+) -> None:
+    """Some may have been dropped already."""
+    present = set(records.store.keys(task_id, Shelf.INBOX)).intersection(image_ids)
+    writes[Shelf.INBOX] |= dict.fromkeys(present)
+    record.waiting -= len(present)
+
+
+def _drop_oldest(
+    records: Records, task_id: str, keep: int, record: TaskRecord, writes: Writes
+) -> None:
+    waiting = records.store.read(task_id, Shelf.INBOX)
+    oldest_first = sorted(waiting, key=lambda image_id: entries.unpack(waiting[image_id]).stamp)
+    writes[Shelf.INBOX] |= dict.fromkeys(oldest_first[: record.waiting - keep])
+    record.waiting = keep

@@ -4,95 +4,108 @@ from collections.abc import Callable, Mapping
 
 from msgspec import json
 
-from clipshift.adapters.core.method import State
+from clipshift.adapters.core.buffer import Buffer
+from clipshift.adapters.core.features import Images
+from clipshift.adapters.core.labels import Label
+from clipshift.adapters.core.update import has_nothing_to_learn
 from clipshift.service import limits
 from clipshift.service.errors import ServiceError
-from clipshift.service.jobs import AddExamples, ForgetImage, GiveFeedback, Label
-from clipshift.service.store import Head, Shelf, Writes
-from clipshift.service.worker import snapshots
-from clipshift.service.worker.catalog import Catalog
+from clipshift.service.jobs import AddExamples, ForgetImage, GiveFeedback
+from clipshift.service.store import Shelf, TaskRecord, Writes, entries
+from clipshift.service.worker import inbox, snapshots
+from clipshift.service.worker.catalog import Catalog, Published
 from clipshift.service.worker.encoder import Encoder
-from clipshift.service.worker.holdings import Holdings, pack_entry, restamp
-from clipshift.service.worker.lifecycle import LESSON, start_epoch
-from clipshift.service.worker.task import Task, Version
+from clipshift.service.worker.lifecycle import Rewrite, rewrite
+from clipshift.service.worker.shelves import pack_images
 
 
-def add_examples(catalog: Catalog, encode: Encoder, job: AddExamples) -> None:
-    task = catalog.published(job.task)[1].task
-    labels = {image.id: label for image, label in zip(job.images, job.labels, strict=True)}
+def add_examples(catalog: Catalog, encoder: Encoder, job: AddExamples) -> None:
+    task, image_ids = catalog.published(job.task), [image.id for image in job.images]
+    labels = dict(zip(image_ids, job.labels, strict=True))
     _check_known(task, labels)
-    embeddings = encode(task.backbone, [(job.task, image) for image in job.images])
-    entries = {i.id: pack_entry(0, row) for i, row in zip(job.images, embeddings, strict=True)}
-    _store(catalog, job.task, labels, lambda: entries)
+    sent = pack_images(Images.of(image_ids, encoder.features(task.method, job.task, job.images)))
+    _store(catalog, job.task, task, labels, lambda _: sent)
 
 
 def give_feedback(catalog: Catalog, job: GiveFeedback) -> None:
-    def held() -> dict[str, bytes]:
+    def waiting(image_ids: set[str]) -> dict[str, bytes]:
         # In the order in which an image moves, so that it cannot slip between the two reads.
-        for shelf in (Shelf.INBOX, Shelf.IMAGES):
-            if entry := catalog.records.store.read(job.task, shelf, [job.image_id]):
-                return entry
-        raise ServiceError(
-            "image_gone",
-            f"The task holds no such image_id. Send the image to POST /tasks/{job.task}/examples.",
-        )
+        found = catalog.records.store.read(job.task, Shelf.INBOX, image_ids)
+        found |= catalog.records.store.read(job.task, Shelf.IMAGES, image_ids - found.keys())
+        if len(found) < len(image_ids):
+            raise ServiceError(
+                "image_gone",
+                "The task holds no such image_id. "
+                f"Send the image to POST /tasks/{job.task}/examples.",
+            )
+        return found
 
-    labels = {job.image_id: job.label}
-    _check_known(catalog.published(job.task)[1].task, labels)
-    _store(catalog, job.task, labels, held)
+    _store(catalog, job.task, catalog.published(job.task), {job.image_id: job.label}, waiting)
 
 
-def _check_known(task: Task, labels: Mapping[str, Label]) -> None:
-    if unknown := {label.label for label in labels.values()} - {None, *task.vocabulary.ids}:
+def _check_known(task: Published, labels: Mapping[str, Label]) -> None:
+    class_ids = task.version.vocabulary.ids
+    if unknown := {label.label for label in labels.values()} - {None, *class_ids}:
         raise ServiceError(
             "invalid_request",
-            f"No class has the id {unknown.pop()!r}. The ids begin {task.vocabulary.ids[:10]}.",
+            f"No class has the id {unknown.pop()!r}. The ids begin {class_ids[:10]}.",
         )
 
 
 def _store(
     catalog: Catalog,
     task_id: str,
+    task: Published,
     labels: Mapping[str, Label],
-    entries: Callable[[], dict[str, bytes]],
+    find: Callable[[set[str]], Mapping[str, bytes]],
 ) -> None:
-    def commit(head: Head, writes: Writes) -> None:
-        old = catalog.records.labels(task_id, labels)
-        changed = [image_id for image_id, label in labels.items() if old.get(image_id) != label]
-        held = len(catalog.records.store.keys(task_id, Shelf.LABELS))
-        if len(labels) > len(old) and held + len(labels) - len(old) > limits.LABELS:
-            raise ServiceError(
-                "limit_reached", f"A task holds at most {limits.LABELS:,} labelled images."
-            )
-        found = entries()
-        for stamp, image_id in enumerate(changed, head.clock + 1):
-            writes[Shelf.IMAGES][image_id] = restamp(found[image_id], stamp)
-            writes[Shelf.LABELS][image_id] = json.encode(labels[image_id])
-        if changed:
-            head.clock += max(LESSON, len(changed))
-            head.revision += 1
+    """`find` gives the entries of the images that the buffer lacks."""
+    records = catalog.records
 
-    catalog.records.edit(task_id, commit)
+    def commit(record: TaskRecord, writes: Writes) -> None:
+        if record.origin != task.record.origin:
+            raise ServiceError("task_not_found", f"Task {task_id!r} has been deleted.")
+        _check_known(
+            task if record.epoch == task.record.epoch else catalog.published(task_id), labels
+        )
+        old = records.labels(task_id, labels)
+        if added := len(labels) - len(old):
+            limits.check_labels(len(records.store.keys(task_id, Shelf.LABELS)) + added)
+        lacking = labels.keys() - records.store.read(task_id, Shelf.IMAGES, labels).keys()
+        found = find(lacking)
+        for image_id in lacking:
+            features = entries.unpack(found[image_id]).features
+            writes[Shelf.IMAGES][image_id] = entries.Entry(record.progress.images, features).pack()
+        if changed := dict(labels.items() - old.items()):
+            writes[Shelf.LABELS] |= {i: json.encode(label) for i, label in changed.items()}
+            record.progress = record.progress.plus(labels=len(changed))
+            record.revision += 1
+
+    records.edit(task_id, commit)
 
 
 def forget(catalog: Catalog, job: ForgetImage) -> list[str]:
     """Returns the names of the snapshots that still hold the image."""
-    store, image_id = catalog.records.store, job.image_id
-    holders = snapshots.holding(catalog.records, job.task, image_id)
-    if not any(store.read(job.task, shelf, [image_id]) for shelf in (Shelf.INBOX, Shelf.IMAGES)):
+    records, image_id = catalog.records, job.image_id
+    holders = snapshots.holding(records, job.task, image_id)
+    if not any(records.store.read(job.task, s, [image_id]) for s in (Shelf.INBOX, Shelf.IMAGES)):
         if holders:
             return holders
         raise ServiceError("image_not_found", f"The task holds no image {image_id!r}.")
 
-    def rewrite(old: Version, held: Holdings) -> tuple[Holdings, State]:
-        entries = {i: entry for i, entry in held.entries.items() if i != image_id}
-        labels = {i: label for i, label in held.labels.items() if i != image_id}
-        return Holdings(held.task, entries, labels), old.state.without(image_id)
+    def without(buffer: Buffer) -> Buffer:
+        return buffer.without([image_id])
 
-    def finish(head: Head, writes: Writes) -> None:
-        head.waiting -= len(store.read(job.task, Shelf.INBOX, [image_id]))
-        head.clock += LESSON
-        writes[Shelf.INBOX][image_id] = None
+    def finish(record: TaskRecord, writes: Writes) -> None:
+        inbox.remove(records, job.task, [image_id], record, writes)
 
-    start_epoch(catalog, job.task, rewrite, finish)
+    def plan(old: Published, buffer: Buffer) -> Rewrite:
+        state = old.version.state.without(image_id)
+        if has_nothing_to_learn(old.method, without(buffer)):
+            state = old.method.start()
+        return Rewrite(
+            old.spec, old.version.followed_by(state, old.version.images), without, finish
+        )
+
+    rewrite(catalog, job.task, plan)
     return holders

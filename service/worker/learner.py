@@ -1,48 +1,46 @@
-"""One update of one task: take in new images, learn, check the result, publish it."""
+"""Runs the core's update for a stored task: takes its lease, reads what is new, and publishes."""
 
-import logging
-import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-import torch
+from msgspec import structs
 from torch import Tensor
 
-from clipshift.adapters.core import buffer
-from clipshift.adapters.core.method import Lesson
-from clipshift.adapters.pausing import Pause, Pausing
-from clipshift.adapters.views import Views
+from clipshift.adapters.core.buffer import Buffer
+from clipshift.adapters.core.features import Feature, Images
+from clipshift.adapters.core.review import Objection
+from clipshift.adapters.core.update import Update, update
+from clipshift.adapters.pausing import Interrupted, Pause
 from clipshift.service.errors import ServiceError
-from clipshift.service.results import Status, Withheld
-from clipshift.service.store import Head, Part, Shelf, Writes
-from clipshift.service.worker import metrics, tensors
-from clipshift.service.worker.catalog import Catalog, write_status, write_version
-from clipshift.service.worker.device import Interrupted
-from clipshift.service.worker.holdings import (
-    Holdings,
-    discard,
-    embeddings_of,
-    in_order,
-    restamp,
-    stamp_of,
-    view_key,
-)
-from clipshift.service.worker.review import likeliest_classes, review
-from clipshift.service.worker.task import Version
-from clipshift.service.worker.views import ViewSource
-
-logger = logging.getLogger(__name__)
-
-CHECK_INTERVAL = 0.2  # seconds between looks at whether an update has become pointless
+from clipshift.service.store import Document, Shelf, TaskRecord, Writes
+from clipshift.service.worker import inbox, metrics, status
+from clipshift.service.worker.catalog import Catalog, Published
+from clipshift.service.worker.encoder import Encoder
+from clipshift.service.worker.shelves import pack_images, pack_state
 
 
 @dataclass(frozen=True)
+class _Lease:
+    task_id: str
+    record: TaskRecord  # as the update found it
+    lost: threading.Event = field(default_factory=threading.Event)
+
+    def holds(self, now: TaskRecord | None) -> bool:
+        """False once the task has changed or gone, or another worker has taken it over."""
+        before = self.record.epoch, self.record.frozen, self.record.learner
+        return now is not None and (now.epoch, now.frozen, now.learner) == before
+
+
+@dataclass
 class Learner:
     worker: str
     catalog: Catalog
-    view_source: ViewSource
+    encoder: Encoder
+    pixels: Callable[[str, Sequence[str]], Mapping[str, bytes]]  # by task id and image ids
     live_workers: Callable[[], Collection[str]]
     pause: Pause
+    _lease: _Lease | None = None
 
     def update(self, task_id: str) -> bool:
         """Do all the learning that is due. False if there is none, or another worker is at it."""
@@ -51,153 +49,86 @@ class Learner:
             return False
         try:
             with metrics.LEARNER_SECONDS.time():
-                outcome = _Update(self, task_id, *self.catalog.published(task_id)).run()
-        except Interrupted:
+                outcome = self._learn(task_id, self.catalog.published(task_id))
+        except Interrupted as interruption:
+            if interruption.__cause__:  # a back end is down
+                raise interruption.__cause__ from None
             outcome = "interrupted"
         finally:
+            self._lease = None
             records.edit(task_id, self._return_lease)
         metrics.LEARNER_UPDATES.labels(outcome).inc()
         return True
 
-    def _take_lease(self, head: Head, _: Writes) -> bool:
-        taken = head.learner not in (None, self.worker) and head.learner in self.live_workers()
-        if taken or not head.due:
+    def check(self) -> None:
+        """From another thread: end the update under way at its next pause, if it is pointless."""
+        if lease := self._lease:
+            records = self.catalog.records
+            exists = records.store.head(lease.task_id) is not None
+            if not lease.holds(records.get(lease.task_id) if exists else None):
+                lease.lost.set()
+
+    def _take_lease(self, record: TaskRecord, _: Writes) -> bool:
+        taken = record.learner not in (None, self.worker) and record.learner in self.live_workers()
+        if taken or not record.due:
             return False
-        head.learner = self.worker
+        record.learner = self.worker
         return True
 
-    def _return_lease(self, head: Head, _: Writes) -> None:
-        if head.learner == self.worker:
-            head.learner = None
+    def _return_lease(self, record: TaskRecord, _: Writes) -> None:
+        if record.learner == self.worker:
+            record.learner = None
 
+    def _learn(self, task_id: str, task: Published) -> str:
+        record, backbone = task.record, task.version.vocabulary.backbone
+        lease = self._lease = _Lease(task_id, structs.replace(record, learner=self.worker))
 
-@dataclass
-class _Update:
-    learner: Learner
-    task_id: str
-    head: Head  # as the update found it
-    current: Version
-    new_views: dict[str, bytes] = field(default_factory=dict)
-    next_check: float = 0.0
+        def pause() -> None:
+            self.pause()
+            if lease.lost.is_set():
+                raise Interrupted
 
-    def __post_init__(self) -> None:
-        self.records, self.task = self.learner.catalog.records, self.current.task
+        def encode(feature: Feature, image_ids: Sequence[str]) -> Tensor:
+            try:
+                return self.encoder.from_source(
+                    backbone, feature, image_ids, lambda ids: self.pixels(task_id, ids), pause
+                )
+            except ServiceError as error:  # no fault of the method's, so nothing is withheld
+                raise Interrupted from error
 
-    def run(self) -> str:
-        inbox = in_order(self.records.store.read(self.task_id, Shelf.INBOX))
-        before = Holdings.read(self.records, self.task_id, self.task)
-        with Pausing(self._pause):
-            admitted = self._admit(before, inbox)
-            clock = self.head.clock + len(admitted)
-            everything = Holdings(self.task, {**before.entries, **admitted}, before.labels)
-            holdings = self._evict(everything, clock)
-        version, status = self._next_version(holdings, clock)
-        # The version that goes on answering may still refer to images that have aged out.
-        evicted = everything.entries.keys() - holdings.entries.keys() - {*version.state.image_ids}
+        arrivals, before = self.catalog.inbox(task_id, record), self.catalog.buffer(task_id, record)
+        done = update(task.version, before, arrivals, encode, pause, frozen=record.frozen)
+        metrics.LEARNER_STEPS.inc(max(0, done.version.state.steps - task.version.state.steps))
+        self._publish(lease, task, before, arrivals, done)
+        if done.withheld:
+            return done.withheld.reason
+        return "unchanged" if done.version is task.version else "published"
 
-        def publish(head: Head, writes: Writes) -> None:
-            self._check(head)
-            head.settled, head.learner = self.head.revision, None
-            head.waiting -= len(inbox)
-            head.clock += len(admitted)
-            writes[Shelf.INBOX] |= dict.fromkeys(inbox)
-            writes[Shelf.IMAGES] |= admitted
-            writes[Shelf.VIEWS] |= self.new_views
-            labelled_meanwhile = self.records.labels(self.task_id, evicted).keys()
-            discard(self.records, self.task_id, evicted - labelled_meanwhile, writes)
-            write_status(status, writes)
-            if version is not self.current:
-                write_version(version, head, writes)
+    def _publish(
+        self, lease: _Lease, task: Published, before: Buffer, arrivals: Images, done: Update
+    ) -> None:
+        records, task_id, withheld = self.catalog.records, lease.task_id, done.withheld
+        if done.version is task.version and not withheld:  # the last verdict stands
+            earlier = records.document(task_id, Document.STATUS)["withheld"]
+            withheld = earlier and Objection(**earlier)
+        documents = status.describe(done.version, done.review, withheld)
+        if done.version is not task.version:
+            documents[Document.STATE] = pack_state(done.version)
+        old, new = before.images.places.keys(), done.buffer.images.places.keys()
+        written = pack_images(done.buffer.images.only((new - old) | (new & done.enriched)))
 
-        self.records.edit(self.task_id, publish)
-        self.learner.catalog.remember(self.task_id, self.head, version)
-        if version is not self.current:
-            return "published"
-        return status["withheld"]["reason"] if status["withheld"] else "unchanged"
+        def commit(record: TaskRecord, writes: Writes) -> None:
+            if not lease.holds(record):
+                raise Interrupted
+            record.version, record.settled = done.version.number, lease.record.revision
+            record.progress = record.progress.plus(
+                images=done.buffer.progress.images - before.progress.images
+            )
+            record.learner = None
+            inbox.remove(records, task_id, arrivals.ids, record, writes)
+            labelled_meanwhile = records.labels(task_id, old - new).keys()
+            writes[Shelf.IMAGES] |= written | dict.fromkeys(old - new - labelled_meanwhile)
+            writes[Shelf.DOCUMENTS] |= documents
 
-    def _check(self, head: Head) -> None:
-        expected = (self.head.epoch, self.head.frozen, self.learner.worker)
-        if (head.epoch, head.frozen, head.learner) != expected:
-            raise Interrupted  # the task changed, or another worker took it over
-
-    def _pause(self) -> None:
-        self.learner.pause()
-        if time.monotonic() >= self.next_check:
-            self._check(self.records.head(self.task_id))
-            self.next_check = time.monotonic() + CHECK_INTERVAL
-
-    def _admit(self, holdings: Holdings, inbox: dict[str, bytes]) -> dict[str, bytes]:
-        """The inbox's images that repeat no other, stamped with the clock."""
-        arrivals = {i: entry for i, entry in inbox.items() if i not in holdings.entries}
-        held = holdings.embeddings(holdings.entries)
-        novel = buffer.novel(held, embeddings_of(arrivals.values(), self.task)).tolist()
-        image_ids = [
-            image_id for image_id, is_novel in zip(arrivals, novel, strict=True) if is_novel
-        ]
-        return {i: restamp(arrivals[i], s) for s, i in enumerate(image_ids, self.head.clock + 1)}
-
-    def _evict(self, holdings: Holdings, clock: int) -> Holdings:
-        image_ids = holdings.unlabelled
-        classes = likeliest_classes(self.current, holdings.embeddings(image_ids))
-        ages = classes.new_tensor([clock - stamp_of(holdings.entries[i]) for i in image_ids])
-        stay = buffer.survivors(classes, ages, self.task.buffer_size).tolist()
-        return holdings.only(i for i, stays in zip(image_ids, stay, strict=True) if stays)
-
-    def _next_version(self, holdings: Holdings, clock: int) -> tuple[Version, Status]:
-        """The version to answer with from now on, which may be the current one."""
-        refused: Withheld | None = None
-        try:
-            if candidate := self._learn(holdings, clock):
-                self._pause()
-                verdict = review(candidate, holdings)
-                if not (refused := verdict.objection):
-                    return candidate, verdict.status
-        except (Interrupted, ServiceError):
-            raise
-        except Exception as error:  # the task keeps answering, and its status says what happened
-            logger.exception("learning failed", extra={"task": self.task_id})
-            refused = {"reason": "failed", "message": f"{type(error).__name__}: {error}"}
-
-        version, verdict = self.current, review(self.current, holdings)
-        # A holdout can arrive after the version that it faults. Zero-shot is then the safe answer.
-        faulted = verdict.objection and verdict.objection["reason"] == "worse_on_holdout"
-        if faulted and refused:
-            version = holdings.version(version.number + 1, self.task.method.start())
-            verdict = review(version, holdings)
-        withheld = refused or self.records.document(self.task_id, Part.STATUS)["withheld"]
-        return version, verdict.status | {"withheld": withheld}
-
-    def _learn(self, holdings: Holdings, clock: int) -> Version | None:
-        usable = {*holdings.unlabelled, *holdings.labelled(holdout=False)}
-        image_ids = [image_id for image_id in holdings.entries if image_id in usable]
-        if self.head.frozen or not image_ids:
-            return None
-        lesson = Lesson(
-            image_ids=image_ids,
-            images=holdings.embeddings(image_ids),
-            labels=holdings.class_indices(image_ids),
-            clock=clock,
-            look=lambda views, rows: self._look(views, [image_ids[row] for row in rows.tolist()]),
-            pause=self._pause,
-        )
-        if (state := self.task.method.learn(self.current.state, lesson)) is None:
-            return None
-        self._pause()
-        metrics.LEARNER_STEPS.inc(max(0, state.steps - self.current.state.steps))
-        return holdings.version(self.current.number + 1, state)
-
-    def _look(self, views: Views, image_ids: list[str]) -> Tensor:
-        keys = {image_id: view_key(image_id, views.name) for image_id in image_ids}
-        known = self.records.store.read(self.task_id, Shelf.VIEWS, keys.values()) | self.new_views
-        missing = [image_id for image_id, key in keys.items() if key not in known]
-        size = self.task.backbone.image.size
-        for image_id, embeddings in self.learner.view_source(self.task_id, size, views, missing):
-            known[keys[image_id]] = embeddings
-            if views.stored:
-                self.new_views[keys[image_id]] = embeddings
-            self._pause()
-        width = views.backbone.width
-        zeros = bytes(views.count * width * torch.float16.itemsize)
-        rows = (known.get(keys[image_id], zeros) for image_id in image_ids)
-        stacked = tensors.from_bytes(rows, torch.float16, views.count, width)
-        return stacked.to(self.task.backbone.device).float()
+        records.edit(task_id, commit)
+        self.catalog.remember(task_id, replace(task, version=done.version))

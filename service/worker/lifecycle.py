@@ -1,35 +1,53 @@
 """Creating a task, and the changes that publish a version without learning."""
 
 import functools
+import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakValueDictionary
 
 from msgspec import json
 
-from clipshift.adapters.core.method import State
+from clipshift.adapters.core.buffer import Buffer, no_images
+from clipshift.adapters.core.method import Method
+from clipshift.adapters.core.review import review
+from clipshift.adapters.core.version import Version
 from clipshift.service.errors import ServiceError
 from clipshift.service.jobs import ChangeTask, CreateTask, ResetTask
 from clipshift.service.spec import TaskSpec, parse
-from clipshift.service.store import Head, Part, Shelf, Writes
-from clipshift.service.store.records import new_epoch
-from clipshift.service.worker import inbox
-from clipshift.service.worker.catalog import Catalog, write_status, write_task, write_version
-from clipshift.service.worker.holdings import Holdings, discard
-from clipshift.service.worker.review import review
-from clipshift.service.worker.task import Task, Version
+from clipshift.service.store import Document, Shelf, TaskRecord, Writes
+from clipshift.service.store.records import HOPEFUL_ATTEMPTS, busy, new_token
+from clipshift.service.worker import inbox, status
+from clipshift.service.worker.catalog import Catalog, Published
+from clipshift.service.worker.models import filled_in
+from clipshift.service.worker.shelves import pack_images, pack_state, write_buffer, write_spec
 
-LESSON = 32  # images' worth of learning that any change of labels sets off
+_rewriting: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()  # by task
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """What a task is to become. The two functions run inside the transaction."""
+
+    spec: TaskSpec
+    version: Version
+    buffer: Callable[[Buffer], Buffer]
+    finish: Callable[[TaskRecord, Writes], None]
 
 
 def create(catalog: Catalog, job: CreateTask) -> bool:
     """Whether the task is new, as against a repeat of the request that made it."""
     records, spec = catalog.records, parse(TaskSpec, job.spec)
     request = json.encode(spec.model_dump(), order="sorted")
-    existing = records.store.read(job.task, Shelf.PARTS, [Part.REQUEST, Part.SPEC])
-    if existing.get(Part.REQUEST) == request:
+    existing = records.store.read(job.task, Shelf.DOCUMENTS, [Document.REQUEST, Document.SPEC])
+    if existing.get(Document.REQUEST) == request:
         return False
-    task = catalog.models.new_task(spec, catalog.models.named(spec.model))
-    if existing and json.decode(existing[Part.SPEC]) == task.spec.model_dump():
+    backbone = catalog.models.named(spec.model)
+    version = Version.first(catalog.models.new_method(spec, backbone))
+    spec = filled_in(spec, version.method)
+    if existing and json.decode(existing[Document.SPEC]) == spec.model_dump():
         return False  # the same task, with some defaults spelled out
     if existing:
         raise ServiceError(
@@ -37,91 +55,118 @@ def create(catalog: Catalog, job: CreateTask) -> bool:
             f"Task {job.task!r} exists with another spec. Change it, or choose another id.",
         )
 
-    head = Head(model=task.backbone.name, fingerprint=task.backbone.fingerprint)
-    holdings = Holdings(task, {}, {})
-    version = holdings.version(0, task.method.start())
-    writes: Writes = defaultdict(dict, {Shelf.PARTS: {Part.REQUEST: request}})
-    write_task(task, writes)
-    write_version(version, head, writes)
-    write_status(review(version, holdings).status, writes)
-    if not records.create(job.task, head, writes):
+    record = TaskRecord(model=backbone.name, fingerprint=backbone.fingerprint)
+    writes = _documents(spec, version, Buffer(no_images(backbone)))
+    writes[Shelf.DOCUMENTS][Document.REQUEST] = request
+    if not records.create(job.task, record, writes):
         return create(catalog, job)  # someone else was first
-    catalog.remember(job.task, head, version)
+    catalog.remember(job.task, Published(record, spec, version))
     return True
 
 
 def change(catalog: Catalog, job: ChangeTask) -> None:
     @functools.cache  # a retry need not embed the classes again
-    def changed(old: Task) -> Task:
-        fields = old.spec.model_dump()
-        fields["classes"] = job.classes or fields["classes"]
-        fields["options"] |= job.options or {}
-        zero_shot = None if job.classes else old.vocabulary.zero_shot
-        return catalog.models.new_task(parse(TaskSpec, fields), old.backbone, zero_shot)
+    def method_for(fields: bytes, old: Method) -> tuple[TaskSpec, Method]:
+        spec, words = parse(TaskSpec, fields), old.vocabulary
+        same = ([c.name for c in spec.classes], spec.templates) == (words.names, words.templates)
+        checked = same and [c.descriptions for c in spec.classes] == words.descriptions
+        method = catalog.models.new_method(
+            spec, words.backbone, words.zero_shot if checked else None
+        )
+        return filled_in(spec, method), method
 
-    def rewrite(old: Version, held: Holdings) -> tuple[Holdings, State]:
-        task = changed(old.task)
-        state = task.method.carry_over(old.state, old.task.vocabulary.ids)
-        return Holdings(task, held.entries, held.labels), state
-
-    def finish(head: Head, _: Writes) -> None:
+    def finish(record: TaskRecord, _: Writes) -> None:
         if job.frozen is not None:
-            head.set_frozen(job.frozen)
+            record.set_frozen(job.frozen)
 
-    start_epoch(catalog, job.task, rewrite, finish)
+    def plan(old: Published, buffer: Buffer) -> Rewrite:
+        fields = old.spec.model_dump()
+        fields["classes"] = job.classes or _merged(fields["classes"], job.merge)
+        fields["template"] = job.template or fields["template"]
+        fields["options"] |= job.options or {}
+        labelled = {label.label for label in buffer.labels.values()}
+        _check_merge(job.merge, {*old.spec.labels, *labelled}, {c["id"] for c in fields["classes"]})
+        spec, method = method_for(json.encode(fields), old.method)
+        version = old.version.carried_to(method, job.merge)
+        return Rewrite(spec, version, lambda buffer: buffer.merging(job.merge), finish)
+
+    rewrite(catalog, job.task, plan)
+
+
+def _merged(classes: list[dict[str, Any]], moves: Mapping[str, str]) -> list[dict[str, Any]]:
+    """A class goes if it is merged into one that stays, and otherwise takes its new id."""
+    taken, merged = {entry["id"] for entry in classes} - moves.keys(), []
+    for entry in classes:
+        if (new := moves.get(entry["id"])) is None:
+            merged.append(entry)
+        elif new not in taken:
+            taken.add(new)
+            named_by_id = entry["name"] == entry["id"] and "state" not in entry
+            merged.append(entry | {"id": new, "name": new if named_by_id else entry["name"]})
+    return merged
+
+
+def _check_merge(moves: Mapping[str, str], sources: set[str | None], targets: set[str]) -> None:
+    for old, new in moves.items():
+        if old not in sources:
+            raise ServiceError("invalid_request", f"merge: no class or label has the id {old!r}")
+        if new not in targets:
+            raise ServiceError("invalid_request", f"merge: {new!r} is not among the classes")
 
 
 def reset(catalog: Catalog, job: ResetTask) -> None:
-    def rewrite(_: Version, held: Holdings) -> tuple[Holdings, State]:
-        return held.only([]), held.task.method.start()
+    def plan(old: Published, buffer: Buffer) -> Rewrite:
+        def finish(record: TaskRecord, writes: Writes) -> None:
+            inbox.replace(catalog.records, job.task, buffer.images[:0], record, writes)
+            # Labelled images are stamped anew, as the oldest.
+            kept = catalog.buffer(job.task, record).labelled_only()
+            writes[Shelf.IMAGES] |= pack_images(kept.images)
 
-    def finish(head: Head, writes: Writes) -> None:
-        inbox.empty(catalog.records, job.task, head, writes)
-        labels = len(catalog.records.store.keys(job.task, Shelf.LABELS))
-        head.clock = max(LESSON, labels) if labels else 0
+        return Rewrite(old.spec, Version.first(old.method), Buffer.labelled_only, finish)
 
-    start_epoch(catalog, job.task, rewrite, finish)
+    rewrite(catalog, job.task, plan)
 
 
-def start_epoch(
-    catalog: Catalog,
-    task_id: str,
-    rewrite: Callable[[Version, Holdings], tuple[Holdings, State]],
-    finish: Callable[[Head, Writes], None],
-) -> None:
-    """Publish the holdings and state that `rewrite` returns, and void any update under way.
+def rewrite(catalog: Catalog, task_id: str, plan: Callable[[Published, Buffer], Rewrite]) -> None:
+    """Publish what `plan` returns, and void any update under way.
 
-    Rewriting takes longer than a busy task's head stays the same, so it runs outside the
-    transaction and reruns only if its inputs changed. `finish` runs inside, and must be quick.
+    Planning takes longer than a busy task stays the same, so it runs outside the transaction.
+    Images, labels and versions that come meanwhile do not outdate it; only another rewrite does.
     """
-    records = catalog.records
+    with _rewriting.setdefault(task_id, threading.Semaphore()):
+        if not any(_attempt(catalog, task_id, plan) for _ in range(2 * HOPEFUL_ATTEMPTS)):
+            raise busy(task_id)
 
-    def attempt() -> bool:
-        seen, old = catalog.published(task_id)
-        before = Holdings.read(records, task_id, old.task)
-        if records.head(task_id).contents != seen.contents:
-            return False
-        after, state = rewrite(old, before)
-        version = after.version(old.number + 1, state)
-        status = review(version, after).status
 
-        def commit(head: Head, writes: Writes) -> bool:
-            if head.contents != seen.contents:
-                return False
-            head.epoch = new_epoch()
-            head.revision += 1
-            write_task(after.task, writes)
-            write_version(version, head, writes)
-            write_status(status, writes)
-            discard(records, task_id, before.entries.keys() - after.entries.keys(), writes)
-            writes[Shelf.IMAGES] |= dict(after.entries.items() - before.entries.items())
-            writes[Shelf.LABELS] |= dict.fromkeys(before.labels.keys() - after.labels.keys())
-            for image_id in after.labels.keys() - before.labels.keys():
-                writes[Shelf.LABELS][image_id] = json.encode(after.labels[image_id])
-            finish(head, writes)
-            return True
+def _attempt(catalog: Catalog, task_id: str, plan: Callable[[Published, Buffer], Rewrite]) -> bool:
+    old = catalog.published(task_id)
+    seen = catalog.buffer(task_id, old.record)
+    new = plan(old, seen)
+    documents = _documents(new.spec, new.version, new.buffer(seen))
 
-        return records.edit(task_id, commit)
+    def commit(record: TaskRecord, writes: Writes) -> TaskRecord | None:
+        if record.epoch != old.record.epoch:
+            return None
+        before = catalog.buffer(task_id, record)
+        after = new.buffer(before)
+        writes |= documents
+        new.finish(record, writes)
+        # An update may have evicted images that the planned version still refers to.
+        after = replace(after, images=after.images.joined(new.version.images))
+        write_buffer(before, after, record, writes)
+        record.epoch, record.version = new_token(), record.version + 1
+        record.revision += 1
+        return record
 
-    while not attempt():
-        pass
+    if record := catalog.records.edit(task_id, commit, costly=True):
+        version = replace(new.version, number=record.version)
+        catalog.remember(task_id, Published(record, new.spec, version))
+    return record is not None
+
+
+def _documents(spec: TaskSpec, version: Version, buffer: Buffer) -> Writes:
+    writes: Writes = defaultdict(dict)
+    write_spec(spec, version, writes)
+    writes[Shelf.DOCUMENTS] |= status.describe(version, review(version, buffer), None)
+    writes[Shelf.DOCUMENTS][Document.STATE] = pack_state(version)
+    return writes

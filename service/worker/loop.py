@@ -1,4 +1,4 @@
-"""The worker's threads: answering, control jobs, learning, housekeeping and the heartbeat."""
+"""The worker's threads: one or more for each lane, and learning, housekeeping and heartbeat."""
 
 import contextlib
 import logging
@@ -7,30 +7,35 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from msgspec import DecodeError, msgpack
 
-from clipshift.adapters.errors import InvalidTask
 from clipshift.service import jobs
 from clipshift.service.broker import Delivery, Lane
-from clipshift.service.errors import ServiceError
+from clipshift.service.errors import REFUSALS, ServiceError, as_service_error
 from clipshift.service.worker import metrics
-from clipshift.service.worker.classifier import NO_TASK
-from clipshift.service.worker.device import yield_to_other_threads
-from clipshift.service.worker.encoder import DeviceBroken
+from clipshift.service.worker.answering import NO_TASK
 from clipshift.service.worker.engine import Engine
-from clipshift.service.worker.task import describe_model
+from clipshift.service.worker.models import describe_model
+from clipshift.service.worker.scheduler import yield_to_other_threads
 
 logger = logging.getLogger(__name__)
 
-POLL = 0.5  # seconds for which an idle thread waits for work before it looks around
+POLL = 0.2  # seconds for which an idle thread waits for work before it looks around
 HEARTBEAT = SWEEP = 1.0
 PATIENCE, PATIENCE_PER_IMAGE = 120.0, 10.0  # a batch that takes longer than this has hung
 MAX_ATTEMPTS = 2
 LINGER_SHARE, MAX_LINGER = 0.03, 0.01  # of the last batch's time; seconds
 
-_JOB_TYPES: dict[Lane, Any] = {Lane.IMAGES: jobs.Classify, Lane.CONTROL: jobs.ControlJob}
+_JOB_TYPES: dict[Lane, Any] = {
+    Lane.IMAGES: jobs.Classify,
+    Lane.LABELS: jobs.LabelJob,
+    Lane.CONTROL: jobs.ControlJob,
+}
+# Several, so that a long job for one task holds up no other's.
+_THREADS = {Lane.LABELS: 2, Lane.CONTROL: 3}
 
 
 def _abort(reason: str, cause: Exception | None = None) -> NoReturn:
@@ -42,8 +47,9 @@ def _abort(reason: str, cause: Exception | None = None) -> NoReturn:
 class Worker:
     metrics = metrics.REGISTRY
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._broker = engine, engine.broker
+    def __init__(self, engine: Engine, *, supervised: bool = True) -> None:
+        """Only a `supervised` worker may end its process, to be restarted."""
+        self._engine, self._broker, self._supervised = engine, engine.broker, supervised
         models = [describe_model(backbone) for backbone in engine.catalog.models.backbones]
         self._info = msgpack.encode(jobs.WorkerInfo(models, engine.settings.batch_size))
         self._fingerprints = {model.fingerprint for model in models}
@@ -52,9 +58,13 @@ class Worker:
         self._due: dict[str, None] = {}  # an ordered set, so that tasks take turns
         self._wake = threading.Condition()
         self._stopping, self._stopped = threading.Event(), threading.Event()
-        duties = {
+        duties: dict[str, Callable[[], None]] = {
             "answer": lambda: self._repeat(self._answer, self._stopping),
-            "control": lambda: self._repeat(self._control, self._stopping),
+            **{
+                f"{lane}-{number}": partial(self._repeat, partial(self._work, lane), self._stopping)
+                for lane, count in _THREADS.items()
+                for number in range(count)
+            },
             "learn": self._keep_learning,
             "sweep": lambda: self._repeat(self._sweep, self._stopping),
             "beat": lambda: self._repeat(self._beat, self._stopped),
@@ -64,13 +74,14 @@ class Worker:
         ]
 
     def start(self) -> None:
+        self._attempt(lambda: self._broker.announce(self._engine.id, self._info))
         for thread in self._threads:
             thread.start()
 
     def stop(self) -> None:
         """Finish the jobs in hand and take no more. Unfinished learning stays due."""
         self._stopping.set()
-        self._engine.device.close()
+        self._engine.scheduler.close()
         *working, heartbeat = self._threads
         for thread in working:
             thread.join()
@@ -100,7 +111,7 @@ class Worker:
             return
         self._hung_after += PATIENCE_PER_IMAGE * sum(len(job.images) for _, job in batch)
         asked = time.monotonic()
-        with self._engine.device.answering():
+        with self._engine.scheduler.answering():
             started = time.monotonic()
             metrics.STAGE_SECONDS.labels("wait").observe(started - asked)
             unanswered = {place: delivery for place, (delivery, _) in enumerate(batch)}
@@ -137,8 +148,8 @@ class Worker:
                 room -= len(taken[1].images)
         return batch
 
-    def _control(self) -> None:
-        if not (taken := self._take(Lane.CONTROL, POLL)):
+    def _work(self, lane: Lane) -> None:
+        if not (taken := self._take(lane, POLL)):
             return
         delivery, job = taken
         try:
@@ -147,6 +158,7 @@ class Worker:
             outcome = error
         self._reply(delivery, outcome)
         self._mark_due(job.task)
+        self._engine.learner.check()
 
     def _take(self, lane: Lane, wait: float) -> tuple[Delivery, Any] | None:
         while delivery := self._broker.take(lane, self._engine.id, wait):
@@ -165,10 +177,14 @@ class Worker:
         return None
 
     def _reply(self, delivery: Delivery, outcome: object) -> None:
-        if isinstance(outcome, DeviceBroken):
+        if (
+            isinstance(outcome, RuntimeError)
+            and self._supervised
+            and not self._engine.device_works()
+        ):
             _abort("the device is broken", outcome)
-        if isinstance(outcome, InvalidTask):
-            outcome = ServiceError("invalid_request", str(outcome))
+        if isinstance(outcome, REFUSALS):
+            outcome = as_service_error(outcome)
         elif isinstance(outcome, Exception) and not isinstance(outcome, ServiceError):
             logger.error("job failed", exc_info=outcome)
             outcome = ServiceError("internal_error", "The worker failed. Its log has the cause.")
@@ -197,10 +213,10 @@ class Worker:
             del self._due[task_id]
         records = self._engine.records
         try:
-            head = records.head(task_id)
-            if not head.due or head.fingerprint not in self._fingerprints:
+            record = records.get(task_id)
+            if not record.due or record.fingerprint not in self._fingerprints:
                 return
-            with self._engine.device.learning():
+            with self._engine.scheduler.learning():
                 had_lease = self._engine.learner.update(task_id)
             # Workers that found the lease taken have left their images to this one.
             if had_lease:
@@ -211,16 +227,17 @@ class Worker:
 
     def _beat(self) -> None:
         """Never touches the store or a cache, whose locks a large task can hold for long."""
-        if time.monotonic() > self._hung_after and not self._stopping.is_set():
+        if self._supervised and time.monotonic() > self._hung_after and not self._stopping.is_set():
             _abort("the answering loop has hung")
         self._broker.announce(self._engine.id, self._info)
         self._stopped.wait(HEARTBEAT)
 
     def _sweep(self) -> None:
-        heads = self._engine.records.heads()
+        self._engine.learner.check()
+        records = self._engine.records.all()
         for cache in (self._engine.catalog.cache, self._engine.encoder.recent):
-            cache.retain({NO_TASK, *heads})
-        for task_id, head in heads.items():  # finds what a dead worker left undone
-            if head.due:
+            cache.retain({NO_TASK, *records})
+        for task_id, record in records.items():  # finds what a dead worker left undone
+            if record.due:
                 self._mark_due(task_id)
         self._stopping.wait(SWEEP)

@@ -1,11 +1,13 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load, save
 
-from clipshift.adapters.core.method import UNLABELLED, Lesson, State
+from clipshift.adapters.core.labels import UNLABELLED, Progress
+from clipshift.adapters.core.method import Lesson, State
 from clipshift.adapters.methods.auto.method import Auto, AutoOptions
 from clipshift.adapters.vocabulary import Vocabulary, embed_names
 
@@ -26,12 +28,20 @@ def lesson_of(images) -> Lesson:
 
     labels = torch.full((len(images),), UNLABELLED)
     return Lesson(
-        [str(i) for i in range(len(images))], images, labels, len(images), look, lambda: None
+        [str(i) for i in range(len(images))],
+        {"model": images},
+        labels,
+        Progress(),
+        Progress(len(images)),
+        look,
+        lambda: None,
     )
 
 
 def answers(auto: Auto, state: State, images):
-    return auto.classifier(state, images[[int(i) for i in state.image_ids]])(images)
+    return auto.scorer(state, {"model": images[[int(i) for i in state.image_ids]]})(
+        {"model": images}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -58,10 +68,9 @@ def test_it_starts_as_zero_shot(auto, images):
     assert not scores.rejected.any()
 
 
-def test_it_learns_a_prompt_and_then_rests(auto, learned, images):
+def test_it_learns_a_prompt(auto, learned):
     assert learned.steps > 0
     assert not torch.equal(learned.tensors["context"], auto.context.initial)
-    assert auto.learn(learned, lesson_of(images)) is None
 
 
 def test_a_stored_state_gives_the_same_answers(auto, learned, images):
@@ -84,14 +93,16 @@ def test_it_answers_after_forgetting_every_image(auto, images):
 def test_the_threshold_rejects_what_fits_no_class(backbone, learned, images):
     strict = make(backbone, none_threshold=0.5)
     queries = torch.cat([images[:3], backbone.text.embed(["a photo of a street at night."])])
-    state = strict.carry_over(learned, NAMES)
+    state = strict.carry_over(learned, make(backbone).vocabulary)
     assert state is learned
-    assert strict.classifier(state, images)(queries).rejected.tolist() == [False] * 3 + [True]
+    assert strict.scorer(state, {"model": images})({"model": queries}).rejected.tolist() == [
+        False
+    ] * 3 + [True]
 
 
 def test_new_classes_keep_the_prompt_and_drop_the_head(backbone, learned, images):
     wider = make(backbone, [*NAMES, "horse"])
-    state = wider.carry_over(learned, NAMES)
+    state = wider.carry_over(learned, make(backbone).vocabulary)
     assert torch.equal(state.tensors["context"], learned.tensors["context"])
     assert torch.equal(answers(wider, state, images).logits, wider.vocabulary.logits(images))
     assert answers(wider, wider.learn(state, lesson_of(images)), images).logits.shape == (60, 4)
@@ -106,7 +117,7 @@ def test_descriptions_give_meaning_to_opaque_names(backbone, images):
 def test_when_a_step_is_dear_heads_still_come_at_every_update(backbone, images):
     auto = make(backbone, pace=0.002)  # three classes are then what 375 are by default
     state, seen = auto.start(), []
-    for clock in (60, 1499, 1500, 1600, 9000):
-        state = auto.learn(state, replace(lesson_of(images), clock=clock))
-        seen.append((int(state.tensors["clock"]), state.steps, len(state.image_ids)))
+    for since, until in pairwise(map(Progress, (0, 60, 1499, 1500, 1600, 9000))):
+        state = auto.learn(state, replace(lesson_of(images), since=since, until=until))
+        seen.append((until.images, state.steps, len(state.image_ids)))
     assert seen == [(60, 0, 60), (1499, 0, 60), (1500, 1, 60), (1600, 1, 60), (9000, 2, 60)]

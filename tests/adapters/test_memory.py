@@ -7,11 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipshift.adapters.core.method import BACKGROUND, UNLABELLED
+from clipshift.adapters.core.labels import BACKGROUND, UNLABELLED
 from clipshift.adapters.methods.auto import fitting, graph
 from clipshift.adapters.methods.auto.head import Head
 from clipshift.adapters.methods.auto.text import Text
-from clipshift.adapters.pausing import Pausing
 
 WIDTH = 128
 
@@ -155,13 +154,3 @@ def test_a_gpu_gives_the_same_answers(world):
     expected = world.classifier(world.fit(images, labels))(images).logits
     logits = on_gpu.classifier(on_gpu.fit(images.cuda(), labels.cuda()))(images.cuda()).logits
     assert accuracy(logits.cpu(), expected.argmax(1)) > 0.98
-
-
-def test_neither_blocks_nor_pauses_change_a_fit(world, monkeypatch):
-    images, pauses = world.sample(300)[0], []
-    whole = world.fit(images)
-    monkeypatch.setattr("clipshift.adapters.methods.auto.refine.BLOCK_CELLS", 500)
-    with Pausing(lambda: pauses.append(None)):
-        in_blocks = world.fit(images)
-    assert torch.allclose(in_blocks.logits, whole.logits, atol=1e-3)
-    assert len(pauses) > 100

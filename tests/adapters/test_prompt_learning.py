@@ -5,7 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from clipshift.adapters.core.method import BACKGROUND, UNLABELLED, Lesson
+from clipshift.adapters.core.labels import BACKGROUND, UNLABELLED, Progress
+from clipshift.adapters.core.method import Lesson
 from clipshift.adapters.describer import clean
 from clipshift.adapters.methods.cocoop import conditioned
 from clipshift.adapters.methods.upl import UPL, samples
@@ -15,15 +16,15 @@ from clipshift.adapters.prompts.recipe import Paper, seeded
 from clipshift.adapters.teachers import sample_of
 from clipshift.adapters.views import simclr
 from clipshift.service.spec import TaskSpec
-from clipshift.service.worker.task import Task
+from clipshift.service.worker.models import Models
 from tests.support.photos import photo
 
 NAMES = ["cat", "sea lion", "rocket"]
 
 
-def build(backbone, method, classes=NAMES, find_model=None, **options):
+def build(backbone, method, classes=NAMES, teachers_loaded=(), **options):
     spec = TaskSpec(classes=classes, method=method, options=options)
-    return Task.build(spec, backbone, find_model=find_model).method
+    return Models([backbone, *teachers_loaded]).method(spec, backbone)
 
 
 def lesson_for(method, labels=None, look=None):
@@ -31,7 +32,8 @@ def lesson_for(method, labels=None, look=None):
     centres = method.vocabulary.zero_shot.repeat(4, 1)
     images = F.normalize(centres + 0.3 * torch.randn(centres.shape, generator=seeded(0)) / 22)
     labels = torch.tensor(labels or [UNLABELLED] * len(images))
-    return Lesson([f"image{i}" for i in range(len(images))], images, labels, 12, look, lambda: None)
+    image_ids, span = [f"image{i}" for i in range(len(images))], (Progress(), Progress(12))
+    return Lesson(image_ids, {"model": images}, labels, *span, look, lambda: None)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def test_the_papers_recipe_asks_for_new_views_every_epoch(backbone, name, views)
 
     def look(views, rows):
         asked.append((views.name, views.count, views.stored))
-        return torch.zeros(len(rows), views.count, backbone.width)
+        return torch.zeros(len(rows), views.width)
 
     state = method.learn(method.start(), lesson_for(method, [0, 1, 2] * 4, look))
     assert asked == [("epoch-0", views, False), ("epoch-1", views, False)]
@@ -99,18 +101,17 @@ def test_an_ensemble_folds_into_the_mean_of_its_members_logits(backbone):
     contexts = state.tensors["context"]
     assert len(contexts.unique(dim=0)) == len(samples(lesson.image_ids, 3).unique(dim=0)) == 3
     members = method.vocabulary.logits(lesson.images, method.context.embed(contexts, exact=True))
-    folded = method.classifier(state, lesson.images[:0])(lesson.images).logits
+    folded = method.scorer(state, {})(lesson.features).logits
     torch.testing.assert_close(folded, members.mean(0))
-    assert method.learn(state, lesson) is None
+    assert method.learn(state, dataclasses.replace(lesson, since=lesson.until)) is None
 
 
 def test_teachers_overrule_the_student_but_not_the_user(backbone):
     teacher = dataclasses.replace(backbone, name="teacher")
-    method = build(backbone, "upl", find_model=lambda _: teacher, teachers=["teacher"])
+    method = build(backbone, "upl", teachers_loaded=[teacher], teachers=["teacher"])
 
     def look(views, rows):  # the teacher sees the next class, and image 3's pixels are gone
-        seen = method.vocabulary.zero_shot[(rows + 1) % 3] * (rows != 3)[:, None]
-        return seen[:, None]
+        return method.vocabulary.zero_shot[(rows + 1) % 3] * (rows != 3)[:, None]
 
     rows, labels = method.choose(lesson_for(method, [0, BACKGROUND] + [UNLABELLED] * 10, look))
     expected = {0: 0} | {row: (row + 1) % 3 for row in [2, *range(4, 12)]}
@@ -134,7 +135,7 @@ def test_cocoop_answers_as_one_padded_pass_per_image_would(backbone):
         method.vocabulary.logits(image, padded(context, exact=True))
         for image, context in zip(images, contexts, strict=True)
     ]
-    found = method.classifier(state, images[:0])(images).logits
+    found = method.scorer(state, {})({"model": images}).logits
     torch.testing.assert_close(found, torch.stack(expected), atol=2e-3, rtol=0)
 
 
@@ -144,7 +145,9 @@ def test_a_class_keeps_its_own_context_and_one_without_examples_is_left_alone(ba
     state = method.learn(method.start(), lesson_for(method, [1, 0, UNLABELLED] * 4))
     cat, _, rocket = state.tensors["context"].split(2)
     assert torch.equal(rocket, method.context.initial[:2]) and not torch.equal(cat, rocket)
-    changed = build(backbone, "coop", ["dog", "cat"], **options).carry_over(state, NAMES)
+    changed = build(backbone, "coop", ["dog", "cat"], **options).carry_over(
+        state, method.vocabulary
+    )
     assert torch.equal(changed.tensors["context"][2:], cat)
 
 

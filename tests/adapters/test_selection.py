@@ -2,8 +2,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clipshift.adapters.core import buffer, guard
-from clipshift.adapters.core.method import BACKGROUND, UNLABELLED
+from clipshift.adapters.core import guard, retention
+from clipshift.adapters.core.labels import BACKGROUND, UNLABELLED
 from clipshift.adapters.prompts.context import MAX_STEPS, descend, steps_due, untrained
 from clipshift.adapters.selection import lookalikes, top_k_per_class
 
@@ -33,7 +33,7 @@ def test_lookalikes_are_the_nearest_other_images_that_the_user_has_not_labelled(
 def test_a_full_buffer_evicts_only_the_oldest_of_its_commonest_classes(classes, size):
     classes = torch.tensor(classes)
     ages = torch.arange(len(classes))
-    stay = buffer.survivors(classes, ages, size)
+    stay = retention.survivors(classes, ages, size)
     assert stay.sum() == min(size, len(classes))
     counts = torch.bincount(classes[stay], minlength=4)
     for evicted in (~stay).nonzero()[:, 0]:
@@ -42,7 +42,7 @@ def test_a_full_buffer_evicts_only_the_oldest_of_its_commonest_classes(classes, 
 
 
 def test_even_a_rare_class_ages_out():
-    stay = buffer.survivors(torch.tensor([0, 1]), torch.tensor([0, 10_000]), size=16)
+    stay = retention.survivors(torch.tensor([0, 1]), torch.tensor([0, 10_000]), size=16)
     assert stay.tolist() == [True, False]
 
 
@@ -75,9 +75,16 @@ def test_descend_is_adam_and_can_be_resumed():
 
 def test_one_class_taking_all_is_collapse_only_if_zero_shot_disagrees():
     same, spread = torch.zeros(100, dtype=torch.long), torch.arange(100) % 5
-    assert guard.has_collapsed(same, spread)
-    assert not guard.has_collapsed(same, same)
-    assert not guard.has_collapsed(same[:10], spread[:10])
+    no_labels = same[:0], same[:0]
+    assert guard.has_collapsed(same, spread, *no_labels)
+    assert not guard.has_collapsed(same, same, *no_labels)
+    assert not guard.has_collapsed(same[:10], spread[:10], *no_labels)
+
+
+def test_labels_show_how_far_zero_shot_undercounts_a_class():
+    same, spread = torch.zeros(100, dtype=torch.long), torch.arange(100) % 5
+    assert not guard.has_collapsed(same, spread, same[:20], spread[:20])
+    assert guard.has_collapsed(same, spread, same[:20], same[:20])  # it misses none of them
 
 
 def test_worse_on_the_holdout_means_beyond_chance():

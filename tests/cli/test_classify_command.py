@@ -4,9 +4,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+import tenacity
 
-from clipshift.service.cli.labelling import local, passes
-from clipshift.service.cli.remote import Remote
+from clipshift._connection import Connection
+from clipshift.service.cli import labelling
 from tests.support.photos import CLASSES, stream
 
 QUICK = ("--classes", "classes.txt", "--method", "upl", "--option", "pace=0.5")
@@ -28,9 +29,8 @@ def scores(path="labels.csv"):
 
 
 @pytest.fixture(autouse=True)
-def folder(clipshift, monkeypatch, backbone):
-    monkeypatch.setattr(local, "load_models", lambda _: [backbone])
-    monkeypatch.setattr(passes, "BATCH", 4)  # so that ten images make several batches
+def folder(clipshift, monkeypatch, loaded):
+    monkeypatch.setattr(labelling, "BATCH", 4)  # so that ten images make several batches
     write("photos", FILES)
     Path("classes.txt").write_text("\n".join(CLASSES))
 
@@ -38,21 +38,21 @@ def folder(clipshift, monkeypatch, backbone):
 @pytest.fixture
 def sent(monkeypatch):
     """The `adapt` field of each /classify request. Set `sent.stop_at` to press Ctrl-C there."""
-    request = Remote.request
+    request = Connection.request
 
     class Sent(list):
         stop_at = None
 
-    def spy(self, method, path, **options):
-        if path == "/classify":
+    def spy(self, method, *path, **options):
+        if path == ("classify",):
             if len(seen) == seen.stop_at:
                 seen.stop_at = None
                 raise KeyboardInterrupt
             seen.append(options["data"]["adapt"])
-        return request(self, method, path, **options)
+        return request(self, method, *path, **options)
 
     seen = Sent()
-    monkeypatch.setattr(Remote, "request", spy)
+    monkeypatch.setattr(Connection, "request", spy)
     return seen
 
 
@@ -82,10 +82,11 @@ def test_names_order_and_place_of_running_change_nothing(clipshift, client):
     assert scores("served.csv") == pytest.approx(scores(), abs=1e-3)
 
 
-def test_a_second_local_run_encodes_nothing(clipshift, backbone, monkeypatch):
+def test_a_second_local_run_encodes_and_decodes_nothing(clipshift, backbone, monkeypatch):
     plain = ("classify", "photos", "--classes", "classes.txt", "--method", "zero_shot")
     clipshift(*plain)
     monkeypatch.setattr(type(backbone.image), "__call__", lambda *_: pytest.fail("encoded again"))
+    monkeypatch.setattr("clipshift.service.images.decoding.decode", lambda *_: 1 / 0)
     assert clipshift(*plain, "--output", "labels.jsonl").code == 0
 
     lines = [json.loads(line) for line in Path("labels.jsonl").read_text().splitlines()]
@@ -114,7 +115,7 @@ def test_an_existing_task_is_used_and_kept(clipshift, client, sent):
     assert (sent, len(rows()), client.task(task)["frozen"]) == (["off"] * 3, 10, True)
 
 
-def test_a_busy_server_is_asked_again(clipshift, client, monkeypatch):
+def test_a_busy_server_is_asked_again(clipshift, client, monkeypatch, caplog):
     refusals = [
         httpx.Response(429, json={"error": {"code": "overloaded", "message": "Too many."}}),
         httpx.Response(503, text="<html>A proxy's page</html>"),
@@ -127,10 +128,10 @@ def test_a_busy_server_is_asked_again(clipshift, client, monkeypatch):
         return send(self, request, **options)
 
     monkeypatch.setattr(httpx.Client, "send", busy_at_first)
-    monkeypatch.setattr(Remote.request.retry, "sleep", lambda _: None)
+    monkeypatch.setattr("tenacity.wait_exponential_jitter", lambda max: tenacity.wait_none())
     ran = clipshift("classify", "photos", *QUICK, "--url", client.url)
     assert (ran.code, len(rows()), refusals) == (0, 10, [])
-    assert "Waiting for the server: Too many." in ran.err
+    assert "Waiting for the server: Too many." in caplog.text
 
 
 def test_no_file_of_the_users_is_replaced(clipshift):

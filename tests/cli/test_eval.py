@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from clipshift.service.cli.evaluation import comparison
 from clipshift.service.cli.evaluation.dataset import Sample, arrange
 from clipshift.service.cli.evaluation.report import calibration_error
+from clipshift.service.worker import models
 from tests.support.photos import CLASSES, stream
 
 SAMPLES = [Sample(Path(), f"{c}/{n}", str(c)) for c in range(10) for n in range(40)]
@@ -19,7 +19,7 @@ SAMPLES = [Sample(Path(), f"{c}/{n}", str(c)) for c in range(10) for n in range(
 
 @pytest.fixture
 def evaluate(clipshift, backbone, monkeypatch):
-    monkeypatch.setattr(comparison, "load_models", lambda _: [backbone])
+    monkeypatch.setattr(models, "shared_backbone", lambda *_: backbone)
     return lambda *arguments: clipshift("eval", *arguments)
 
 

@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from clipshift.service.cli.common import InputError
-from clipshift.service.cli.evaluation import comparison
 from clipshift.service.cli.main import app
+from clipshift.service.worker import models
 from tests.support.photos import jpeg
 
 PHOTOS = {"brown cat": "cat", "brown coffee": "coffee", "white rocket": "rocket"}
@@ -16,7 +16,7 @@ PHOTOS = {"brown cat": "cat", "brown coffee": "coffee", "white rocket": "rocket"
 @pytest.fixture
 def run(backbone, tmp_path, monkeypatch):
     """A command's output. It runs beside the folders test/, train/ and pool/."""
-    monkeypatch.setattr(comparison, "load_models", lambda _: [backbone])
+    monkeypatch.setattr(models, "shared_backbone", lambda *_: backbone)
     monkeypatch.setenv("CLIPSHIFT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     for label, name in PHOTOS.items():

@@ -6,7 +6,8 @@ import pytest
 
 from clipshift.service.cli.common import InputError
 from clipshift.service.cli.evaluation.dataset import read_samples
-from clipshift.service.cli.files import files_under, read_spec, replacing, write_table
+from clipshift.service.cli.files import files_under, read_spec, write_table
+from clipshift.service.drafts import replacing
 
 NAMES = ["glass bottle", "café cup", "paper"]
 LINES = "glass bottle\ncafé cup\npaper\n"

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 from clipshift.service.broker import presence
-from clipshift.service.store import Part, RedisStore, Shelf
+from clipshift.service.store import Document, RedisStore, Shelf
 from tests.support.cluster import POISON, Cluster, Load, holds_poison, metric
 from tests.support.photos import encoded, noise
 from tests.support.servers import error_of, eventually
@@ -25,7 +25,7 @@ def signal_when_publishing(number, once_committed):
     commit = RedisStore.commit
 
     def interrupted(store, task, expected, head, writes):
-        if Part.STATE not in writes.get(Shelf.PARTS, ()) or Shelf.INBOX not in writes:
+        if Document.STATE not in writes.get(Shelf.DOCUMENTS, ()) or Shelf.INBOX not in writes:
             return commit(store, task, expected, head, writes)
         RedisStore.commit = commit
         if once_committed:

@@ -61,7 +61,10 @@ def test_labels_survive_reset_restore_and_the_loss_of_their_class(client):
     client.snapshot(task, "empty")
     add(client, task, [(jpeg("cat"), "cat")])
     client.ok("POST", f"/tasks/{task}/reset")
-    assert client.ok("POST", f"/tasks/{task}/snapshots/empty/restore")["examples"] == 1
+    assert (
+        client.ok("POST", f"/tasks/{task}/snapshots/empty/restore?keep_labels=true")["examples"]
+        == 1
+    )
     assert client.ok("PATCH", f"/tasks/{task}", json={"classes": CLASSES[1:]})["examples"] == 0
     assert client.ok("PATCH", f"/tasks/{task}", json={"classes": CLASSES})["examples"] == 1
 

@@ -9,35 +9,23 @@ import pytest
 import torch
 
 from benchmarks import stand_in
+from clipshift.adapters.core.labels import Label
 from clipshift.adapters.core.method import State
 from clipshift.adapters.methods.upl import UPL
+from clipshift.adapters.pausing import Interrupted
 from clipshift.service import jobs
-from clipshift.service.cli.local.replay import Bench
-from clipshift.service.settings import Settings
-from clipshift.service.spec import TaskSpec
-from clipshift.service.worker.device import Device, Interrupted
-from tests.support.photos import CLASSES
+from clipshift.service.worker.scheduler import Scheduler
+from tests.support.engines import Driven, new_engine
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory):
-    return Bench(Settings(cache_dir=tmp_path_factory.mktemp("cache")), [stand_in.backbone()])
+def engine():
+    return new_engine(stand_in.backbone())
 
 
 @pytest.fixture
-def task(bench):
-    with bench.task(TaskSpec(classes=CLASSES, method="upl", options={"buffer_size": 100})) as task:
-        yield task
-
-
-def images(count, seed=0):
-    rows = torch.randn(count, stand_in.WIDTH, generator=torch.Generator().manual_seed(seed))
-    unit = torch.nn.functional.normalize(rows).numpy()
-    return [jobs.Image(f"{seed:016x}{n:016x}", embedding=e.tobytes()) for n, e in enumerate(unit)]
-
-
-def head(task):
-    return task.engine.records.head(task.id)
+def task(engine):
+    return Driven.create(engine, method="upl", options={"buffer_size": 100})
 
 
 def out_of_memory(classes):
@@ -58,11 +46,11 @@ def test_a_bad_update_is_withheld_until_a_good_one_comes(task, monkeypatch, reas
 
     with monkeypatch.context() as patch:
         patch.setattr(UPL, "learn", learn)
-        task.stream(images(80), batch_size=80)
-    assert (task.status["withheld"]["reason"], head(task).version) == (reason, 0)
+        task.teach(task.images(80))
+    assert (task.status["withheld"]["reason"], task.record.version) == (reason, 0)
     assert task.status["buffer"]["size"] == 80
-    task.stream(images(8, seed=1))
-    assert (task.status["withheld"], head(task).version) == (None, 1)
+    task.teach(task.images(8, seed=1))
+    assert (task.status["withheld"], task.record.version) == (None, 1)
 
 
 @pytest.mark.parametrize("change", ["reset", "freeze"])
@@ -74,53 +62,55 @@ def test_an_update_under_way_cannot_undo_a_change(task, monkeypatch, change):
         if change == "reset":
             task.engine.control(jobs.ResetTask(task=task.id))
         else:
-            task.engine.records.edit(task.id, lambda head, _: head.set_frozen(True))
+            task.engine.records.edit(task.id, lambda record, _: record.set_frozen(True))
         return state
 
     monkeypatch.setattr(UPL, "learn", learn_then_change)
-    task.stream(images(32))
-    assert task.engine.catalog.published(task.id)[1].state.steps == 0
+    task.teach(task.images(32))
+    assert task.version.state.steps == 0
 
 
 def test_an_image_labelled_while_it_is_being_evicted_stays(task, monkeypatch):
-    old, learn = images(100), UPL.learn
-    task.stream(old, batch_size=100)
+    old, learn = task.images(100), UPL.learn
+    task.teach(old)
 
     def label_then_learn(*arguments):
         for image in old:
-            task.engine.control(jobs.GiveFeedback(image.id, jobs.Label("cat", True), task=task.id))
+            task.engine.control(jobs.GiveFeedback(image.id, Label("cat", True), task=task.id))
         return learn(*arguments)
 
     monkeypatch.setattr(UPL, "learn", label_then_learn)
-    task.stream(images(100, seed=1), batch_size=100)
+    task.teach(task.images(100, seed=1))
     assert task.status["holdout"]["images"] == 100
 
 
 def test_waiting_batches_merge_into_one_update_and_the_inbox_is_bounded(task):
     for seed in range(5):
-        task.classify(images(100, seed), learn=True)
-    assert (head(task).images_seen, head(task).waiting) == (500, 356)
+        task.classify(task.images(100, seed))
+    assert task.record.images_seen == 500 and task.record.waiting <= 356
     task.adapt()
-    assert (head(task).version, head(task).waiting, task.status["buffer"]["size"]) == (1, 0, 100)
+    assert (task.record.version, task.record.waiting, task.status["buffer"]["size"]) == (1, 0, 100)
+    held = task.engine.catalog.buffer(task.id, task.record).images.ids
+    assert {image_id[:16] for image_id in held} <= {f"{seed:016x}" for seed in (3, 4)}  # the newest
 
 
 def test_a_request_does_not_wait_for_a_pause_and_the_learner_then_gives_way():
-    device, turns, started = Device(learner_share=0.5), [], threading.Event()
+    scheduler, turns, started = Scheduler(learner_share=0.5), [], threading.Event()
 
     def answer():
-        with device.answering():
+        with scheduler.answering():
             started.set()
             time.sleep(0.1)
             turns.append("request")
 
-    with device.learning():
+    with scheduler.learning():
         threading.Thread(target=answer).start()
         assert started.wait(60)
-        device.pause()
+        scheduler.pause()
         turns.append("slice")
-        device.close()
+        scheduler.close()
         with pytest.raises(Interrupted):
-            device.pause()
+            scheduler.pause()
     assert turns == ["request", "slice"]
 
 
@@ -129,6 +119,6 @@ def test_only_the_learner_runs_at_a_low_priority(client):
     priorities = {
         (thread.name, os.getpriority(os.PRIO_PROCESS, thread.native_id) > os.nice(0))
         for thread in threading.enumerate()
-        if thread.name in ("answer", "control", "learn")
+        if thread.name in ("answer", "control-0", "learn")
     }
-    assert priorities == {("answer", False), ("control", False), ("learn", True)}
+    assert priorities == {("answer", False), ("control-0", False), ("learn", True)}

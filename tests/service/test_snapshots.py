@@ -2,7 +2,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from clipshift.service.worker import snapshot_file, tensors
+from clipshift.adapters.core import snapshot, tensor_files
 from tests.support.photos import CLASSES, noise, stream
 from tests.support.servers import error_of, serving
 
@@ -47,14 +47,13 @@ def test_restore_rolls_back_under_a_higher_version(client, taught):
     assert client.tops(task, PROBES) == same(answers)
 
 
-def test_other_classes_can_pin_a_snapshot_but_not_restore_it(client, taught):
+def test_a_task_of_other_classes_can_pin_a_snapshot_and_become_it(client, taught):
     task = client.new_task(["boat", *CLASSES[1:]])
     client.ok("PUT", f"/tasks/{task}/snapshots/in", content=taught[1])
     assert client.tops(task, PROBES, snapshot="in") == same(taught[2])
-    assert error_of(client.post(f"/tasks/{task}/snapshots/in/restore")) == (
-        409,
-        "snapshot_mismatch",
-    )
+    restored = client.ok("POST", f"/tasks/{task}/snapshots/in/restore")
+    assert ([c["id"] for c in restored["classes"]], restored["method"]) == (CLASSES, "swapprompt")
+    assert client.tops(task, PROBES) == same(taught[2])
 
 
 def test_a_name_is_taken_until_it_is_deleted(client, taught):
@@ -73,12 +72,12 @@ def test_a_name_is_taken_until_it_is_deleted(client, taught):
 
 def rewritten(file, fields=None, contents=None):
     """As another program might write it, with a checksum that fits."""
-    header = tensors.metadata(file) | (fields or {})
+    header = tensor_files.metadata(file) | (fields or {})
     del header["checksum"]
     held = {
         k: v for k, v in (safetensors.torch.load(file) | (contents or {})).items() if v is not None
     }
-    return tensors.save(held, **header, checksum=snapshot_file.checksum(header, held))
+    return tensor_files.save(held, **header, checksum=snapshot.checksum(header, held))
 
 
 DAMAGE = {
@@ -106,4 +105,5 @@ def test_a_damaged_or_foreign_file_is_refused_and_changes_nothing(client, taught
     assert error_of(response) == (
         (409, "snapshot_mismatch") if foreign else (422, "invalid_snapshot")
     )
-    assert [s["name"] for s in client.ok("GET", f"/tasks/{task}/snapshots")["snapshots"]] == ["v1"]
+    listed = client.ok("GET", f"/tasks/{task}/snapshots")["snapshots"]
+    assert [s["name"] for s in listed if not s["automatic"]] == ["v1"]

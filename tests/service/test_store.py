@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from clipshift.service.errors import SetupError
-from clipshift.service.store import Head, Records, RedisStore, Shelf, SqliteStore
+from clipshift.service.store import Records, RedisStore, Shelf, SqliteStore, TaskRecord
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -47,14 +47,14 @@ def test_deleting_takes_every_shelf_and_no_other_task(store):
 
 
 def test_concurrent_edits_lose_nothing(store):
-    def count(head, _):
-        head.images_seen += 1
+    def count(record, _):
+        record.images_seen += 1
 
     records = Records(store)
-    records.create("t", Head(model="m", fingerprint="f"), {})
+    records.create("t", TaskRecord(model="m", fingerprint="f"), {})
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: records.edit("t", count), range(100)))
-    assert records.head("t").images_seen == 100
+    assert records.get("t").images_seen == 100
 
 
 def test_deleted_data_leaves_the_disk(tmp_path):

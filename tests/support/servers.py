@@ -134,14 +134,15 @@ def error_of(response):
 def serving(backbones, **settings):
     """What `clipshift serve` runs, in threads, so that tests can share loaded models."""
     from clipshift.service.api.app import create_app
-    from clipshift.service.cli.processes import connect
+    from clipshift.service.backends import open_backends
     from clipshift.service.settings import Settings
     from clipshift.service.worker.engine import Engine
     from clipshift.service.worker.loop import Worker
+    from clipshift.service.worker.models import Models
 
     settings, port = Settings(**settings), free_port()
-    with connect(settings) as (records, broker):
-        worker = Worker(Engine(settings, backbones, records, broker))
+    with open_backends(settings) as (records, broker):
+        worker = Worker(Engine(settings, Models(backbones, settings.cache_dir), records, broker))
         app = create_app(settings, records, broker, [worker.metrics])
         server = uvicorn.Server(uvicorn.Config(app, port=port, log_level="warning"))
         thread = threading.Thread(target=server.run)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clipshift.adapters.core.method import UNLABELLED
+from clipshift.adapters.core.anything import margins
+from clipshift.adapters.core.labels import UNLABELLED
 from clipshift.adapters.methods.auto import examples, outsiders, trust
 from clipshift.adapters.methods.auto.graph import Neighbours, choose_anchors, similarities
 from clipshift.adapters.methods.auto.head import Head
 from clipshift.adapters.methods.auto.refine import Prior, Refinement, refine
 from clipshift.adapters.methods.auto.space import Space
-from clipshift.adapters.methods.auto.text import Text, margins
+from clipshift.adapters.methods.auto.text import Text
 
 TO_CLIP = 2.0  # refinement runs soft; this brings its logits to the scale of CLIP's
 PROMPT_SHARE = 0.15  # of the adapted logits

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clipshift.adapters.core.method import UNLABELLED
+from clipshift.adapters.core.labels import UNLABELLED
 
 ANCHORS = 4096  # of the unlabelled images, and as many again of the labelled
 NEIGHBOURS = 10

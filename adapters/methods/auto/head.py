@@ -1,16 +1,18 @@
 """A fitted head, and how it answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor
 
-from clipshift.adapters.core.method import BACKGROUND, Classifier, Scores
+from clipshift.adapters.core.anything import fit_score, margins
+from clipshift.adapters.core.labels import BACKGROUND
+from clipshift.adapters.core.scoring import Scores
 from clipshift.adapters.methods.auto.examples import overrule
 from clipshift.adapters.methods.auto.graph import Neighbours
-from clipshift.adapters.methods.auto.outsiders import fit_score, is_background, pooled
+from clipshift.adapters.methods.auto.outsiders import is_background, pooled
 from clipshift.adapters.methods.auto.space import Space
-from clipshift.adapters.methods.auto.text import margins
 
 PER_ANCHOR = ("votes", "choices", "margins", "labels")
 
@@ -43,7 +45,7 @@ class Head:
     def tensors(self) -> dict[str, Tensor]:
         return {_stored_as(name): tensor.contiguous() for name, tensor in vars(self).items()}
 
-    def classifier(self, anchors: Tensor, anything: Tensor) -> Classifier:
+    def classifier(self, anchors: Tensor, anything: Tensor) -> Callable[[Tensor], Scores]:
         """`anchors` [A, d] are the remembered embeddings. There may be none left."""
         space = Space(self.centre, self.damper.float())
         keys = space.keys(space.directions(anchors))

@@ -5,26 +5,24 @@ and then takes the few prompt steps that are due. docs/auto.md explains the part
 """
 
 import math
-import zlib
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from clipshift.adapters.core import method
-from clipshift.adapters.core.method import UNLABELLED, Classifier, Lesson, Scores, State
+from clipshift.adapters.core.anything import embed_anything, fit_score, margins
+from clipshift.adapters.core.features import MODEL, Features
+from clipshift.adapters.core.labels import UNLABELLED
+from clipshift.adapters.core.method import Lesson, Method, State
+from clipshift.adapters.core.scoring import Scorer, Scores
 from clipshift.adapters.methods.auto import fitting
 from clipshift.adapters.methods.auto.fitting import Fit
 from clipshift.adapters.methods.auto.head import Head
-from clipshift.adapters.methods.auto.outsiders import fit_score
-from clipshift.adapters.methods.auto.text import Text, embed_anything, margins
+from clipshift.adapters.methods.auto.text import Text
 from clipshift.adapters.methods.swapprompt import swapped_prediction_losses
-from clipshift.adapters.methods.zero_shot import ZeroShot
-from clipshift.adapters.pausing import Pausing
 from clipshift.adapters.prompts.context import (
     MAX_CLASS_STEPS,
     PromptOptions,
@@ -32,6 +30,7 @@ from clipshift.adapters.prompts.context import (
     Tensors,
     descend,
     last,
+    span,
     steps_due,
     untrained,
 )
@@ -49,53 +48,48 @@ class AutoOptions(TeacherOptions, PromptOptions):
     none_threshold: float | None = Field(None, ge=0, le=1)  # a lower fit is "none of these"
 
 
-class Auto(ZeroShot):
+class Auto(Method):
     Options: ClassVar[type[method.Options]] = AutoOptions
+    options: AutoOptions
     learns_from_stream = True
+    obeys_labels = True
 
     def __init__(self, vocabulary: Vocabulary, options: AutoOptions) -> None:
-        self.vocabulary, self.options = vocabulary, options
+        super().__init__(vocabulary, options)
         self.context, self.teachers = SharedContext(vocabulary), Teachers(vocabulary, options)
         self.needs_pixels = bool(self.teachers)
         self._text: Text | None = None  # read at the first update; answering does without it
 
     def start(self) -> State:
         words, initial = self.vocabulary, self.context.initial
-        wording = repr([list(part) for part in (words.names, words.templates, words.descriptions)])
         own = {
-            "wording": torch.tensor(zlib.crc32(wording.encode())),
             "target": initial,
             "prompt": words.zero_shot,  # the class embeddings under the learned context
         }
         return State(super().start().tensors | untrained(context=initial) | own)
 
-    def carry_over(self, state: State, old_ids: Sequence[str]) -> State:
+    def carry_over(self, state: State, old: Vocabulary) -> State:
         """Other classes keep the prompt, and get a new head at the next update."""
-        old, new = state.tensors, self.start().tensors
-        if int(old["wording"]) == int(new["wording"]):
+        if old.wording == self.vocabulary.wording:
             return state
-        if not state.steps or old["context"].shape != new["context"].shape:
+        before, new = state.tensors, self.start().tensors
+        if not state.steps or before["context"].shape != new["context"].shape:
             return State(new)
-        kept = {name: old[name] for name in ("context", "context.moments", "target", "steps")}
-        return State(new | kept | {"prompt": self.context.embed(old["context"])})
+        kept = {name: before[name] for name in ("context", "context.moments", "target", "steps")}
+        return State(new | kept | {"prompt": self.context.embed(before["context"])})
 
     def learn(self, state: State, lesson: Lesson) -> State | None:
-        since = int(state.tensors["clock"])
-        if lesson.clock <= since:
-            return None
         self._text = self._text or Text.read(self.vocabulary, lesson.pause)
-        advice = self._advice(lesson)
-        with Pausing(lesson.pause):
-            fit = fitting.fit(lesson.images, lesson.labels, self._text, advice)
-        tensors = self._train(state.tensors, fit, self._steps_due(since, lesson.clock), lesson)
+        advice = self._teachers_say(lesson)
+        fit = fitting.fit(lesson.images, lesson.labels, self._text, advice)
+        tensors = self._train(state.tensors, fit, self._steps_due(*span(lesson)), lesson)
 
         scale = self.vocabulary.backbone.logit_scale
-        with Pausing(lesson.pause):
-            tensors = tensors | fit.head(scale * tensors["prompt"]).tensors()
+        tensors = tensors | fit.head(scale * tensors["prompt"]).tensors()
         tensors["classes"] = F.normalize(
             (fit.text.classes / scale).lerp(tensors["prompt"], fit.trust)
         )
-        tensors |= {"trust": torch.tensor(fit.trust), "clock": torch.tensor(lesson.clock)}
+        tensors |= {"trust": torch.tensor(fit.trust)}
         return State(tensors, [lesson.image_ids[row] for row in fit.anchors.tolist()])
 
     def _steps_due(self, since: int, until: int) -> int:
@@ -106,7 +100,7 @@ class Auto(ZeroShot):
         interval = math.ceil(classes / pace)
         return int(until // interval > since // interval)
 
-    def _advice(self, lesson: Lesson) -> Tensor | None:
+    def _teachers_say(self, lesson: Lesson) -> Tensor | None:
         """Logits [N, C] that move the text's towards the teachers'."""
         if not self.teachers:
             return None
@@ -133,9 +127,8 @@ class Auto(ZeroShot):
 
         def loss(tensors: Tensors) -> Tensor:
             both = [self.context.embed(tensors[n], lesson.pause) for n in ("context", "target")]
-            with Pausing(lesson.pause):
-                online, target = (self.vocabulary.logits(views, classes) for classes in both)
-                return swapped_prediction_losses(online, target, labels, 1.0).mean()
+            online, target = (self.vocabulary.logits(views, classes) for classes in both)
+            return swapped_prediction_losses(online, target, labels, 1.0).mean()
 
         def follow(tensors: Tensors) -> Tensors:
             return tensors | {"target": tensors["context"].lerp(tensors["target"], TARGET_DECAY)}
@@ -147,23 +140,29 @@ class Auto(ZeroShot):
     def report(self, state: State) -> dict[str, Any]:
         return {"trust": round(float(state.tensors.get("trust", 0)), 4)}
 
-    def classifier(self, state: State, memory: Tensor) -> Classifier:
-        backbone, threshold = self.vocabulary.backbone, self.options.none_threshold or 0.0
-        classes = backbone.logit_scale * state.tensors["classes"]
-        anything = backbone.logit_scale * embed_anything(backbone)
+    def scorer(self, state: State, memory: Features) -> Scorer:
+        return Corrected(self.vocabulary, state, memory[MODEL], self.options.none_threshold or 0.0)
+
+
+class Corrected(Scorer):
+    def __init__(self, vocabulary: Vocabulary, state: State, memory: Tensor, threshold: float):
+        super().__init__()
+        backbone, self.threshold = vocabulary.backbone, threshold
+        self.scale, self.classes = backbone.logit_scale, nn.Buffer(state.tensors["classes"])
+        self.anything = nn.Buffer(self.scale * embed_anything(backbone))
         head = Head.load(state.tensors)
-        corrected = head.classifier(memory, anything) if head else None
+        self.corrected = head.classifier(memory, self.anything) if head else None
 
-        def classify(images: Tensor) -> Scores:
-            prompt_logits = self.vocabulary.logits(images, state.tensors["classes"])
-            if corrected:
-                scores = corrected(images)
-            else:
-                scores = Scores(prompt_logits, fit_score(margins(images, classes, anything)))
-            assert scores.fit is not None
-            rejected = scores.fit < threshold
-            if scores.rejected is not None:
-                rejected |= scores.rejected
-            return replace(scores, rejected=rejected, prompt_logits=prompt_logits)
-
-        return classify
+    def forward(self, features: Features) -> Scores:
+        images = features[MODEL]
+        prompt_logits = self.scale * (images @ self.classes.T)
+        if self.corrected:
+            scores = self.corrected(images)
+        else:
+            margin = margins(images, self.scale * self.classes, self.anything)
+            scores = Scores(prompt_logits, fit_score(margin))
+        assert scores.fit is not None
+        rejected = scores.fit < self.threshold
+        if scores.rejected is not None:
+            rejected |= scores.rejected
+        return scores._replace(rejected=rejected, prompt_logits=prompt_logits)

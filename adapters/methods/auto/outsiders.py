@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from clipshift.adapters.core.method import BACKGROUND, UNLABELLED
+from clipshift.adapters.core.anything import FOREIGN_MARGIN, fit_score
+from clipshift.adapters.core.labels import BACKGROUND, UNLABELLED
 from clipshift.adapters.methods.auto.graph import Neighbours, similarities
 
 SAME_SCENE = 0.98  # cosine between frames of one scene
 SCENE_SHARE = 0.25  # of an average class's weight, the most that one scene can have
 SCENE_IMAGES = 4.0  # though it may always weigh as much as this many images
-FOREIGN_MARGIN = -2.0  # logits; at this margin an image is as likely foreign as not
 NEIGHBOUR_SAY = 0.2  # of each close neighbour in an image's margin, against its own 1
 BACKGROUND_REACH = 0.97  # cosine within which a background example always claims an image
 
@@ -19,11 +19,6 @@ def pooled(own: Tensor, theirs: Tensor, cosines: Tensor, centre: Tensor) -> Tens
     spread = (1 - centre.square().sum()).clamp_min(1e-6)  # mean squared distance to the centre
     say = NEIGHBOUR_SAY * (2 - (2 - 2 * cosines) / spread).clamp(0, 1)
     return (own + (say * theirs).sum(1)) / (1 + say.sum(1))
-
-
-def fit_score(margins: Tensor) -> Tensor:
-    """From 0 to 1, and one half where foreign images begin."""
-    return ((margins - FOREIGN_MARGIN) / 2).sigmoid()
 
 
 def is_background(images: Tensor, nearest: Tensor, fit: Tensor, centre: Tensor) -> Tensor:

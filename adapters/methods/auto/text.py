@@ -1,28 +1,13 @@
 """What words alone say about an image."""
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipshift.adapters.encoders import Backbone
+from clipshift.adapters.core.anything import embed_anything
 from clipshift.adapters.pausing import Pause
 from clipshift.adapters.vocabulary import Vocabulary, fill
-
-# Nearly any image is one of these, so an image that prefers them to every class fits no class.
-ANYTHING = """thing object animal person vehicle building food plant landscape furniture tool
-    document clothing texture room machine toy drawing screen sky flower container street face"""
-
-_anything: WeakKeyDictionary[Backbone, Tensor] = WeakKeyDictionary()
-
-
-def embed_anything(backbone: Backbone) -> Tensor:
-    if backbone not in _anything:
-        texts = [f"a photo of a {word}." for word in ANYTHING.split()]
-        _anything[backbone] = backbone.text.embed(texts)
-    return _anything[backbone]
 
 
 @dataclass(frozen=True)
@@ -45,8 +30,3 @@ class Text:
         nameless = backbone.text.embed([fill(template, "") for template in vocabulary.templates])
         parts = classes, F.normalize(nameless.mean(0), dim=0), embed_anything(backbone)
         return cls(*(backbone.logit_scale * part for part in parts))
-
-
-def margins(images: Tensor, classes: Tensor, anything: Tensor) -> Tensor:
-    """By how many logits [N] each image prefers its best class to the best generic word."""
-    return torch.amax(images @ classes.T, 1) - torch.amax(images @ anything.T, 1)

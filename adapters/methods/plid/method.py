@@ -4,20 +4,20 @@ Learns from examples of some state-object pairs, and recognises the other pairs 
 trains afresh on all the examples, so a version carries no optimiser.
 """
 
-from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from clipshift.adapters.core import method
-from clipshift.adapters.core.method import Classifier, Lesson, Scores, State
+from clipshift.adapters.core.features import MODEL, Features
+from clipshift.adapters.core.method import Lesson, Method, State
+from clipshift.adapters.core.scoring import Scorer, Scores
 from clipshift.adapters.methods.plid.augmix import augmix
-from clipshift.adapters.methods.plid.model import Model, Part
+from clipshift.adapters.methods.plid.model import Ingredient, Model
 from clipshift.adapters.methods.plid.rehearsal import best_bias, hold_back
-from clipshift.adapters.methods.zero_shot import ZeroShot
 from clipshift.adapters.pausing import Pause, never_pause
 from clipshift.adapters.prompts.context import Tensors, descend, last, untrained
 from clipshift.adapters.prompts.recipe import annealed, seeded
@@ -35,65 +35,67 @@ class PLIDOptions(method.Options):
     views: int = Field(2, ge=0, le=16)  # each costs every answer another pass through the tower
     world: Literal["closed", "open"] | None = None  # null: open if the classes are all the pairs
     unseen_bias: float | None = Field(None, ge=-100, le=100)  # null: chosen on held-back examples
-    without: list[Part] = Field([], max_length=4)
+    without: list[Ingredient] = Field([], max_length=4)
 
 
-class PLID(ZeroShot):
+class PLID(Method):
     Options: ClassVar[type[method.Options]] = PLIDOptions
+    options: PLIDOptions
     needs_examples = True
 
     def __init__(self, vocabulary: Vocabulary, options: PLIDOptions) -> None:
-        self.vocabulary, self.options = vocabulary, options
+        super().__init__(vocabulary, options)
         self.model = Model(vocabulary, options.without)
         self.pairs = self.model.pairs
         self.every_class = torch.arange(len(vocabulary.ids), device=vocabulary.backbone.device)
         if options.views and "enhancement" not in options.without:
             name = f"augmix-{options.views}"
-            self.answer_views = Views(name, vocabulary.backbone, augmix, options.views)
-            self.needs_pixels = True
+            self.answer_features = [Views(name, vocabulary.backbone, augmix, options.views)]
 
     def start(self) -> State:
         return State(super().start().tensors | untrained())
 
-    def carry_over(self, state: State, old_ids: Sequence[str]) -> State:
-        old, fresh = state.tensors, self.model.parameters()
-        if not state.steps or not fresh.keys() <= old.keys():
+    def carry_over(self, state: State, old: Vocabulary) -> State:
+        before, fresh = state.tensors, self.model.parameters()
+        if not state.steps or not fresh.keys() <= before.keys():
             return self.start()
         # Each primitive keeps its vector, and a new one starts from its name.
-        new_rows, old_rows = (self.pairs.keys[:, None] == old["keys"]).nonzero().T
-        table = fresh["table"].index_copy(0, new_rows, old["table"][old_rows])
-        learned = {name: old[name] for name in fresh} | {"table": table}
-        was_seen = dict(zip(old_ids, old["seen"].tolist(), strict=True))
-        seen = old["seen"].new_tensor([was_seen.get(i, False) for i in self.vocabulary.ids])
-        progress = {"steps": old["steps"], "clock": torch.tensor(0), "bias": old["bias"]}
-        return State(self._ready(learned, seen, never_pause) | progress)
+        new_rows, old_rows = (self.pairs.keys[:, None] == before["keys"]).nonzero().T
+        table = fresh["table"].index_copy(0, new_rows, before["table"][old_rows])
+        learned = {name: before[name] for name in fresh} | {"table": table}
+        was_seen = dict(zip(old.ids, before["seen"].tolist(), strict=True))
+        seen = before["seen"].new_tensor([was_seen.get(i, False) for i in self.vocabulary.ids])
+        kept = {"steps": before["steps"], "bias": before["bias"]}
+        return State(self._ready(learned, seen, never_pause) | kept)
 
     def learn(self, state: State, lesson: Lesson) -> State | None:
         rows, labels = examples(lesson.labels)
-        if lesson.clock <= int(state.tensors["clock"]) or not len(rows):
+        if not len(rows):
             return None
-        plain = lesson.images[rows]
-        views = plain[:, None]
-        if self.answer_views:
-            views = torch.cat([views, or_plain(lesson.look(self.answer_views, rows), plain)], 1)
+        views = self.views(lesson.features)[rows]
 
         tensors, trainings = self._train(views, labels, lesson.pause), 1
-        bias, held = plain.new_zeros(()), hold_back(self.pairs, labels)
+        bias, held = views.new_zeros(()), hold_back(self.pairs, labels)
         if self.options.unseen_bias is None and held.any() and not tensors["seen"].all():
             rehearsed, trainings = self._train(views[~held], labels[~held], lesson.pause), 2
-            bias = best_bias(self._logits(rehearsed, views[held]), labels[held], rehearsed["seen"])
+            bias = best_bias(self.logits(rehearsed, views[held]), labels[held], rehearsed["seen"])
         steps = torch.tensor(state.steps + trainings * self.options.steps)
-        return State(tensors | {"bias": bias, "steps": steps, "clock": torch.tensor(lesson.clock)})
+        return State(tensors | {"bias": bias, "steps": steps})
 
-    def classifier(self, state: State, memory: Tensor) -> Classifier:
+    def scorer(self, state: State, memory: Features) -> Scorer:
         if not state.steps:
-            plain = super().classifier(state, memory)
-            return lambda images: plain(_as_views(images)[:, 0])
+            return super().scorer(state, memory)
         tensors, given = state.tensors, self.options.unseen_bias
         offsets = (tensors["bias"] if given is None else given) * ~tensors["seen"]
         if self._world_is_open():
             offsets = offsets + RULED_OUT * tensors["infeasible"]
-        return lambda images: Scores(self._logits(tensors, _as_views(images)) + offsets)
+        return Composed(self, tensors, offsets)
+
+    def views(self, features: Features) -> Tensor:
+        """[B, V, d], the plain embedding first."""
+        plain = features[MODEL]
+        further = (or_plain(features[views.name], plain) for views in self.answer_features)
+        return torch.cat([plain[:, None], *further], 1)
 
     def _world_is_open(self) -> bool:
         objects = len(self.pairs.primitives) - self.pairs.states
@@ -129,12 +131,16 @@ class PLID(ZeroShot):
             "infeasible": self.pairs.infeasible(meanings, seen),
         }
 
-    def _logits(self, tensors: Tensors, views: Tensor) -> Tensor:
+    def logits(self, tensors: Tensors, views: Tensor) -> Tensor:
         images = self.model.embed_images(tensors, views, None)
         pairs, primitives = tensors["classes"], tensors["primitives"]
         return self.model.logits(images, pairs, primitives, self.pairs.parts)
 
 
-def _as_views(images: Tensor) -> Tensor:
-    """[B, V, d]. A stored image has only its plain embedding."""
-    return images if images.ndim == 3 else images[:, None]
+class Composed(Scorer):
+    def __init__(self, plid: PLID, tensors: Tensors, offsets: Tensor) -> None:
+        super().__init__()
+        self.plid, self.tensors, self.offsets = plid, tensors, nn.Buffer(offsets)
+
+    def forward(self, features: Features) -> Scores:
+        return Scores(self.plid.logits(self.tensors, self.plid.views(features)) + self.offsets)

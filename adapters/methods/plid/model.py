@@ -17,7 +17,7 @@ from clipshift.adapters.prompts.context import Tensors
 from clipshift.adapters.prompts.layout import FreeContext
 from clipshift.adapters.vocabulary import Vocabulary, fill
 
-Part = Literal["margin", "enhancement", "decomposition", "mixup"]
+Ingredient = Literal["margin", "enhancement", "decomposition", "mixup"]
 
 MIXUP_BETA = 9  # the primitives' share of a logit is Beta(1, 9) in training, and its mean after
 PRIMITIVE_WEIGHT = 0.1  # of the states' and the objects' losses
@@ -35,7 +35,7 @@ class Candidates:
 
 
 class Model:
-    def __init__(self, vocabulary: Vocabulary, without: Collection[Part]) -> None:
+    def __init__(self, vocabulary: Vocabulary, without: Collection[Ingredient]) -> None:
         self.vocabulary, self.without, self.pairs = vocabulary, without, Pairs.of(vocabulary)
         # The primitives' vectors follow the context's, and take the place of the class's name.
         self._context = FreeContext(vocabulary)

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 
 from fastapi import APIRouter, Response
 from msgspec import json
@@ -44,11 +45,14 @@ async def classify(call: Calling) -> Response:
 async def classify_uploads(
     call: Call, options: ClassifyOptions, images: Sequence[Upload]
 ) -> ClassifyReply:
-    head = await call.backend.head(options.task)
-    model = await call.backend.model_for(head)
+    record = await call.backend.record(options.task)
+    model = await call.backend.model_for(record)
+    recognises = call.backend.recognises
+    # A pinned snapshot may need other features than the task.
+    known = partial(recognises, options.task) if recognises and not options.snapshot else None
     with call.backend.admit(options.task, len(images)):
-        good, failures = await uploads.decode_all(images, model.preprocessing)
-        answered = jobs.Classified(head.version, [])
+        good, failures = await uploads.decode_all(images, model.preprocessing, known)
+        answered = jobs.Classified(record.version, [])
         if good:
             answered = await _answer(call, options, list(good.values()))
     metrics.IMAGES.inc(len(good))
@@ -73,7 +77,7 @@ async def _answer(
         explain=options.explain,
         snapshot=options.snapshot,
         learn=options.adapt != "off",
-        return_embeddings=options.adapt == "before",
+        return_features=options.adapt == "before",
     )
     with metrics.STAGE_SECONDS.labels("worker").time():
         answered = await call.classify(job)
@@ -83,8 +87,8 @@ async def _answer(
         await call.settle(options.task)
     # Whichever worker answers this time, it need not encode the images again.
     job.images = [
-        jobs.Image(image.id, embedding=embedding)
-        for image, embedding in zip(images, answered.embeddings, strict=True)
+        jobs.Image(image.id, features=features)
+        for image, features in zip(images, answered.features, strict=True)
     ]
-    job.learn = job.return_embeddings = False
+    job.learn = job.return_features = False
     return await call.classify(job)

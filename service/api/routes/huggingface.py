@@ -1,6 +1,6 @@
 """Hugging Face's zero-shot-image-classification format, so that its clients only change a URL."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from starlette.concurrency import run_in_threadpool
@@ -11,11 +11,9 @@ from clipshift.service.api.backend import Call, Calling
 from clipshift.service.api.schema import HfImage, HfRequest, HfTaskRequest
 from clipshift.service.errors import ServiceError
 from clipshift.service.results import Candidate
-from clipshift.service.store import Part
+from clipshift.service.store import Document
 
 router = APIRouter(tags=["hugging face"])
-
-_ROUNDED_AWAY = 5e-7  # a score below this arrives as zero
 
 
 @router.post("/hf", openapi_extra=uploads.documented_json(HfRequest))
@@ -31,17 +29,17 @@ async def hf_zero_shot(
         "method": "zero_shot",
         "model": served.name,
     }
-    return await _rank(call, request.inputs, served, task="", spec=spec)
+    return await _rank(call, request.inputs, served, task="", spec=spec, learn=False)
 
 
 @router.post("/tasks/{task_id}/hf", openapi_extra=uploads.documented_json(HfTaskRequest))
 async def hf_task(task_id: str, call: Calling) -> list[Candidate]:
     """The task's scores, best first. The task learns from the image, and keeps its template."""
-    model = await call.backend.model_for(await call.backend.head(task_id))
+    model = await call.backend.model_for(await call.backend.record(task_id))
     request = await uploads.read_json(call.request, HfTaskRequest)
     asked = await _by_class_id(call, task_id, request.parameters.candidate_labels or [])
-    ranked = await _rank(call, request.inputs, model, task=task_id)
-    return _among(ranked, asked) if asked else ranked
+    ranked = await _rank(call, request.inputs, model, task=task_id, among=list(asked))
+    return [Candidate(label=asked.get(c["label"], c["label"]), score=c["score"]) for c in ranked]
 
 
 async def _served(call: Call, name: str | None) -> jobs.ModelInfo:
@@ -55,7 +53,7 @@ async def _served(call: Call, name: str | None) -> jobs.ModelInfo:
 
 async def _by_class_id(call: Call, task_id: str, labels: list[str]) -> dict[str, str]:
     """The caller's word for each class that it asks about: the class's id or its name."""
-    spec = await run_in_threadpool(call.records.document, task_id, Part.SPEC)
+    spec = await run_in_threadpool(call.records.document, task_id, Document.SPEC)
     ids = {known[word]: known["id"] for word in ("name", "id") for known in spec["classes"]}
     if unknown := [label for label in labels if label not in ids]:
         message = f"The task has no class {unknown[0]!r}. Add it, or use /hf for any labels."
@@ -64,28 +62,15 @@ async def _by_class_id(call: Call, task_id: str, labels: list[str]) -> dict[str,
 
 
 async def _rank(
-    call: Call,
-    inputs: str | HfImage,
-    model: jobs.ModelInfo,
-    task: str,
-    spec: dict[str, object] | None = None,
+    call: Call, inputs: str | HfImage, model: jobs.ModelInfo, **fields: Any
 ) -> list[Candidate]:
     upload = uploads.Upload(inputs if isinstance(inputs, str) else inputs.image)
-    with call.backend.admit(task, 1):
+    with call.backend.admit(fields["task"], 1):
         (image,) = await uploads.decode_each([upload], model.preprocessing)
         if isinstance(image, ServiceError):
             raise image
-        job = jobs.Classify([image], top_k=limits.CLASSES, learn=not spec, spec=spec, task=task)
+        job = jobs.Classify([image], top_k=limits.CLASSES, **fields)
         with metrics.STAGE_SECONDS.labels("worker").time():
             (answer,) = (await call.classify(job)).answers
     metrics.IMAGES.inc()
     return answer["top"]
-
-
-def _among(ranked: list[Candidate], asked: dict[str, str]) -> list[Candidate]:
-    """The scores of the classes asked about, which these clients expect to add up to one."""
-    scores = {
-        asked[c["label"]]: max(c["score"], _ROUNDED_AWAY) for c in ranked if c["label"] in asked
-    }
-    total = sum(scores.values())
-    return [Candidate(label=label, score=round(s / total, 6)) for label, s in scores.items()]

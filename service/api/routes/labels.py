@@ -1,6 +1,7 @@
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
+from clipshift.adapters.core.labels import Label
 from clipshift.service import jobs
 from clipshift.service.api import openapi, uploads
 from clipshift.service.api.backend import Calling
@@ -18,35 +19,34 @@ from clipshift.service.api.schema import (
 from clipshift.service.api.uploads import Upload
 from clipshift.service.errors import ServiceError
 from clipshift.service.spec import parse
+from clipshift.service.store import Document
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["labels"])
 
 _BODY = uploads.documented_body(ExamplesRequest, ExamplesForm)
 
 
-def _labelled(image_id: str, label: jobs.Label) -> LabelledImage:
+def _labelled(image_id: str, label: Label) -> LabelledImage:
     return LabelledImage(image_id=image_id, label=label.label, holdout=label.holdout)
 
 
-async def _read_examples(request: Request) -> tuple[list[Upload], list[jobs.Label]]:
+async def _read_examples(request: Request) -> tuple[list[Upload], list[Label]]:
     if not uploads.is_multipart(request):
         examples = (await uploads.read_json(request, ExamplesRequest)).examples
-        return [Upload(e.image) for e in examples], [
-            jobs.Label(e.label, e.holdout) for e in examples
-        ]
+        return [Upload(e.image) for e in examples], [Label(e.label, e.holdout) for e in examples]
     images, fields = await uploads.read_form(request)
     form = parse(ExamplesForm, {**fields, "label": fields.getlist("label")})
     if len(form.label) not in (1, len(images)):
         message = "label: send one for all the images (curl: -F label=cat), or one for each"
         raise ServiceError("invalid_request", message)
     names = form.label * (len(images) // len(form.label))
-    return images, [jobs.Label(name or None, form.holdout) for name in names]
+    return images, [Label(name or None, form.holdout) for name in names]
 
 
 @router.post("/examples", openapi_extra=_BODY)
 async def add_examples(task_id: str, call: Calling) -> AddedExamples:
     """Add labelled images. A bad image fails alone; an unknown label fails the request."""
-    model = await call.backend.model_for(await call.backend.head(task_id))
+    model = await call.backend.model_for(await call.backend.record(task_id))
     images, labels = await _read_examples(call.request)
     with call.backend.admit(task_id, len(images)):
         good, failures = await uploads.decode_all(images, model.preprocessing)
@@ -63,8 +63,14 @@ async def add_examples(task_id: str, call: Calling) -> AddedExamples:
 @router.get("/examples")
 def list_examples(task_id: str, call: Calling) -> ExampleList:
     """Every label that the task holds, from examples and from feedback."""
-    call.records.head(task_id)
-    return {"examples": [_labelled(*item) for item in sorted(call.records.labels(task_id).items())]}
+    classes = call.records.document(task_id, Document.SPEC)["classes"]
+    known = {None, *(entry["id"] for entry in classes)}
+    return {
+        "examples": [
+            {**_labelled(image_id, label), "set_aside": label.label not in known}
+            for image_id, label in sorted(call.records.labels(task_id).items())
+        ]
+    }
 
 
 @router.post("/feedback", responses=openapi.failures(410))
@@ -74,7 +80,7 @@ async def give_feedback(task_id: str, feedback: Feedback, call: Calling) -> Labe
     if holdout is None:
         earlier = await run_in_threadpool(call.records.labels, task_id, [image_id])
         holdout = image_id in earlier and earlier[image_id].holdout
-    label = jobs.Label(feedback.label, holdout)
+    label = Label(feedback.label, holdout)
     await call.control(jobs.GiveFeedback(image_id, label, task=task_id))
     return _labelled(image_id, label)
 

@@ -9,27 +9,30 @@ from clipshift.service import jobs
 from clipshift.service.api.backend import Call, Calling
 from clipshift.service.api.schema import NewTask, TaskChange, TaskList, TaskReply, TaskSummary
 from clipshift.service.errors import ServiceError
-from clipshift.service.store import Head, Part
+from clipshift.service.store import Document, Records, TaskRecord
 
 router = APIRouter(prefix="/tasks", tags=["tasks"])
 
 
-def _summary(task_id: str, head: Head) -> TaskSummary:
+def _summary(records: Records, task_id: str, record: TaskRecord) -> TaskSummary:
     return TaskSummary(
         id=task_id,
-        model=head.model,
-        frozen=head.frozen,
-        version=head.version,
-        images_seen=head.images_seen,
-        pending_images=head.waiting,
-        learning=head.due,
+        model=record.model,
+        frozen=record.frozen,
+        version=record.version,
+        images_seen=record.images_seen,
+        pending_images=record.waiting,
+        learning=record.due,
+        advice=records.document(task_id, Document.ADVICE),
     )
 
 
 async def describe(call: Call, task_id: str) -> TaskReply:
-    def read(head: Head) -> Any:
-        spec, status = (call.records.document(task_id, part) for part in (Part.SPEC, Part.STATUS))
-        return spec | status | _summary(task_id, head)
+    def read(record: TaskRecord) -> Any:
+        spec, status = (
+            call.records.document(task_id, name) for name in (Document.SPEC, Document.STATUS)
+        )
+        return spec | status | _summary(call.records, task_id, record)
 
     return await run_in_threadpool(call.records.read_steadily, task_id, read)
 
@@ -45,7 +48,14 @@ async def create_task(new: NewTask, call: Calling, response: Response) -> TaskRe
 
 @router.get("")
 def list_tasks(call: Calling) -> TaskList:
-    return {"tasks": [_summary(*task) for task in sorted(call.records.heads().items())]}
+    tasks = []
+    for task_id, record in sorted(call.records.all().items()):
+        try:
+            tasks.append(_summary(call.records, task_id, record))
+        except ServiceError as error:
+            if error.code != "task_not_found":  # deleted just now
+                raise
+    return {"tasks": tasks}
 
 
 @router.get("/{task_id}")
@@ -55,12 +65,14 @@ async def get_task(task_id: str, call: Calling) -> TaskReply:
 
 @router.patch("/{task_id}")
 async def change_task(task_id: str, change: TaskChange, call: Calling) -> TaskReply:
-    """Replace the classes or change options, which publishes a version; freeze or unfreeze."""
-    if change.classes or change.options:
+    """Change the classes, template or options, which publishes a version; freeze or unfreeze."""
+    if change.classes or change.template or change.merge or change.options:
         await call.control(jobs.ChangeTask(**change.model_dump(), task=task_id))
     elif (frozen := change.frozen) is not None:
         # Needs no worker, so an operator can always stop the learning.
-        await run_in_threadpool(call.records.edit, task_id, lambda head, _: head.set_frozen(frozen))
+        await run_in_threadpool(
+            call.records.edit, task_id, lambda record, _: record.set_frozen(frozen)
+        )
     return await describe(call, task_id)
 
 
@@ -69,7 +81,7 @@ def delete_task(task_id: str, call: Calling) -> None:
     """Delete the task with its buffer, labels and snapshots."""
     call.records.delete(task_id)
     with contextlib.suppress(ServiceError):  # a queue that is down has lost its pixels anyway
-        call.backend.broker.drop_pixels(jobs.pixel_key(task_id))
+        call.backend.broker.drop_pixels(jobs.pixel_prefix(task_id))
 
 
 @router.post("/{task_id}/adapt", responses={202: {"model": TaskReply, "description": "Not yet"}})

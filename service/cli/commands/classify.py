@@ -3,12 +3,14 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import clipshift
+from clipshift.service.cli import labelling
 from clipshift.service.cli.common import (
     ClassFile,
     Device,
@@ -18,31 +20,30 @@ from clipshift.service.cli.common import (
     Models,
     Overwrite,
     Templates,
-    load_settings,
+    connect,
     option,
+    print_advice,
     progress_bars,
     stderr,
 )
 from clipshift.service.cli.files import (
-    check_writable,
+    as_text,
     files_under,
     read_spec,
-    replacing,
     write_table,
 )
-from clipshift.service.cli.labelling import passes
-from clipshift.service.cli.remote import connect
-from clipshift.service.errors import ServiceError
-from clipshift.service.results import Status
-from clipshift.service.settings import Settings
+from clipshift.service.cli.labelling import Row
+from clipshift.service.drafts import check_writable, replacing
+from clipshift.service.settings import Settings, load_settings
 from clipshift.service.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from clipshift.service.api.schema import TaskReply
 
 COLUMNS = ("path", "label", "score", "zero_shot_label", "zero_shot_score", "image_id")
 OPTIONAL_COLUMNS = ("fit", "state_label", "object_label")  # for the methods that report them
 # How each format begins, by which an earlier output is told from a file of the user's.
 OPENINGS = {".csv": ",".join(COLUMNS), ".jsonl": '{"image_id": "'}
-
-Row = dict[str, Any]
 
 
 def classify(
@@ -78,15 +79,29 @@ def classify(
     if not paths:
         raise InputError(f"{folder} holds no files.")
 
-    with _labeller(settings, wanted, url) as labeller:
+    if isinstance(wanted, TaskSpec) and "model" in settings.model_fields_set:
+        wanted.model = settings.model[0]
+
+    with _open(settings, wanted, url) as shift, ExitStack() as stack:
         with progress_bars() as bars:
-            outcomes = passes.label(labeller, paths, bars)
+            images = labelling.Folder.read(paths, bars)
+            if not images.images:
+                raise InputError(f"None of the files in {folder} is a readable image.")
+            fields = wanted.model_dump() if isinstance(wanted, TaskSpec) else None
+            name = images.name_for(url, fields or task)
+            chosen = shift.create_task(name, **fields) if fields else shift.task(str(task))
+            # A local task ends with this process, so it leaves nothing to resume.
+            journal = (
+                stack.enter_context(labelling.journal_in(settings.cache_dir / name)) if url else {}
+            )
+            outcomes = labelling.label(chosen, images, journal, bars)
         if not (rows := list(_rows(folder, outcomes))):
             raise InputError(f"None of the files in {folder} is a readable image.")
         with replacing(output) as draft:
             _write(draft, output.suffix.lower(), rows)
-        status = labeller.status()
-        labeller.finish()
+        status = chosen.status()
+        if fields:  # only now: until the output is safe, the task is what a second run resumes
+            chosen.delete()
     _summarise(rows, len(paths) - len(rows), status, output)
 
 
@@ -107,35 +122,28 @@ def _check_output(output: Path, classes: Path | None, overwrite: bool) -> None:
 
 
 @contextmanager
-def _labeller(
-    settings: Settings, task: str | TaskSpec, url: str | None
-) -> Iterator[passes.Labeller]:
-    if isinstance(task, TaskSpec) and "model" in settings.model_fields_set:
-        task.model = settings.model[0]
+def _open(settings: Settings, task: str | TaskSpec, url: str | None) -> Iterator[clipshift.Client]:
     if url:
-        from clipshift.service.cli.labelling.remote import RemoteLabeller
-
         stderr.print(f"Sending the images to {url}", soft_wrap=True)
-        with connect(url) as remote:
-            yield RemoteLabeller(remote, task, settings.cache_dir)
+        with connect(url) as shift:
+            # A wrong address, key or task should show before a large folder is read.
+            shift.task(task) if isinstance(task, str) else shift.tasks()
+            yield shift
         return
     assert isinstance(task, TaskSpec)
-    if task.model and task.model not in settings.model:
-        settings = settings.model_copy(update={"model": [task.model]})
-    stderr.print(f"Loading {', '.join(settings.model)}", soft_wrap=True)
-    from clipshift.service.cli.labelling.local import LocalLabeller
-
-    yield LocalLabeller(settings, task)
+    models = settings.model if task.model in (None, *settings.model) else [str(task.model)]
+    stderr.print(f"Loading {', '.join(models)}", soft_wrap=True)
+    with clipshift.local(models, device=settings.device, cache_embeddings=True) as shift:
+        yield shift
 
 
-def _rows(folder: Path, outcomes: Mapping[Path, passes.Outcome]) -> Iterator[Row]:
+def _rows(folder: Path, outcomes: Mapping[Path, Row | str]) -> Iterator[Row]:
     for path, outcome in outcomes.items():
-        name = path.relative_to(folder).as_posix()
-        if isinstance(outcome, ServiceError):
-            stderr.print(f"Skipped {name}: {outcome.message}", soft_wrap=True)
+        name = as_text(path.relative_to(folder).as_posix())
+        if isinstance(outcome, str):
+            stderr.print(f"Skipped {name}: {outcome}", soft_wrap=True)
         else:
-            image_id, answer = outcome
-            yield {"image_id": image_id, "path": name, **answer}
+            yield {"image_id": outcome["image_id"], "path": name, **outcome}
 
 
 def _write(path: Path, suffix: str, rows: list[Row]) -> None:
@@ -151,14 +159,15 @@ def _flat(row: Row) -> Row:
     return row | {f"{name}_{field}": row[name][field] for name in nested for field in row[name]}
 
 
-def _summarise(rows: list[Row], skipped: int, status: Status, output: Path) -> None:
+def _summarise(rows: list[Row], skipped: int, status: "TaskReply", output: Path) -> None:
     if withheld := status["withheld"]:
         stderr.print(f"The last update was withheld. {withheld['message']}", soft_wrap=True)
     if needed := status["waiting_for"]:
         stderr.print(f"These are zero-shot answers, since the method needs {needed}.")
+    print_advice(status["advice"])
     counts = Counter(row["label"] or "none of these" for row in rows).most_common()
     mix = ", ".join(f"{label} {count:,}" for label, count in counts[:10])
-    changed = sum(row["label"] != row["zero_shot"]["label"] for row in rows)
+    changed = sum(row["label"] not in (None, row["zero_shot"]["label"]) for row in rows)
     stderr.print(f"{mix}{', ...' if len(counts) > 10 else ''}", soft_wrap=True)
     stderr.print(
         f"Wrote {output}: {len(rows):,} labelled, {changed:,} changed from zero-shot, "

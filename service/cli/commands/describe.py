@@ -10,12 +10,13 @@ from clipshift.service.cli.common import (
     Device,
     InputError,
     Overwrite,
-    load_settings,
     option,
     progress_bars,
     stderr,
 )
-from clipshift.service.cli.files import check_writable, read_spec, replacing
+from clipshift.service.cli.files import read_spec
+from clipshift.service.drafts import check_writable, replacing
+from clipshift.service.settings import load_settings
 
 DEFAULT_LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

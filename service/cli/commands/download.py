@@ -1,6 +1,7 @@
 """`clipshift download`: fetch weights now, to start without a network later."""
 
-from clipshift.service.cli.common import Models, load_settings, stdout
+from clipshift.service.cli.common import Models, stdout
+from clipshift.service.settings import load_settings
 
 
 def download(model: Models = None) -> None:

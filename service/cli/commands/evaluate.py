@@ -13,12 +13,13 @@ from clipshift.service.cli.common import (
     MethodOptions,
     Models,
     Templates,
-    load_settings,
     option,
     parse_options,
 )
 from clipshift.service.cli.evaluation import dataset
-from clipshift.service.cli.files import check_writable, read_classes
+from clipshift.service.cli.files import read_classes
+from clipshift.service.drafts import check_writable
+from clipshift.service.settings import load_settings
 from clipshift.service.spec import TaskSpec, parse
 
 

@@ -1,13 +1,16 @@
 """`clipshift tasks` and `clipshift snapshots`: manage a running server."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 
+import clipshift
 from clipshift.service.cli.common import (
+    DEFAULT_URL,
     AsJson,
     ClassFile,
     InputError,
@@ -15,11 +18,13 @@ from clipshift.service.cli.common import (
     MethodOptions,
     Overwrite,
     Templates,
+    Url,
+    connect,
     parse_options,
+    print_advice,
     stdout,
 )
-from clipshift.service.cli.files import read_classes, read_spec, replacing
-from clipshift.service.cli.remote import DEFAULT_URL, Url, connect, task_path, wait_for_learning
+from clipshift.service.cli.files import read_spec
 
 tasks = typer.Typer(help="Manage a server's tasks. Alone, it lists them.")
 snapshots = typer.Typer(help="Manage a task's snapshots.", no_args_is_help=True)
@@ -30,14 +35,10 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The snapshot's name."
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
-def _ask(url: str, method: str, path: str, **options: Any) -> Any:
-    with connect(url) as remote:
-        return remote.json(method, path, **options)
-
-
-def _delete(url: str, path: str) -> None:
-    with connect(url) as remote:
-        remote.request("DELETE", path)
+@contextmanager
+def _task(url: str, task_id: str) -> Iterator[clipshift.Task]:
+    with connect(url) as shift:
+        yield shift.task(task_id)
 
 
 def _confirm(yes: bool, question: str) -> None:
@@ -49,7 +50,7 @@ def _print_json(data: object) -> None:
     stdout.print_json(data=data, ensure_ascii=stdout.options.ascii_only)
 
 
-def _list(rows: list[dict[str, Any]], columns: Sequence[str], as_json: bool) -> None:
+def _list(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
     if as_json:
         return _print_json(rows)
     table = Table(box=None, pad_edge=False)
@@ -60,12 +61,13 @@ def _list(rows: list[dict[str, Any]], columns: Sequence[str], as_json: bool) -> 
     return stdout.print(table)
 
 
-def _report(task: dict[str, Any]) -> None:
+def _report(task: Mapping[str, Any]) -> None:
     stdout.print(
         f"{task['id']}: {len(task['classes'])} classes, version {task['version']}, "
         f"{task['images_seen']} images seen{', frozen' if task['frozen'] else ''}",
         soft_wrap=True,
     )
+    print_advice(task["advice"])
 
 
 @tasks.callback(invoke_without_command=True)
@@ -81,7 +83,8 @@ def _tasks(context: typer.Context, url: Url = DEFAULT_URL, as_json: AsJson = Fal
 def list_tasks(url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
     """List the tasks."""
     columns = ("id", "model", "version", "images_seen", "frozen", "learning")
-    _list(_ask(url, "GET", "/tasks")["tasks"], columns, as_json)
+    with connect(url) as shift:
+        _list(shift.tasks(), columns, as_json)
 
 
 @tasks.command()
@@ -96,80 +99,126 @@ def create(
 ) -> None:
     """Register class names. Repeating the same command changes nothing."""
     spec = read_spec(classes, options, template=template, method=method, model=model)
-    _report(_ask(url, "POST", "/tasks", json={"id": task} | spec.model_dump()))
+    with connect(url) as shift:
+        _report(shift.create_task(task, **spec.model_dump()).status())
 
 
 @tasks.command()
 def show(task: Task, url: Url = DEFAULT_URL) -> None:
     """Print the task's spec and the state of its learning, as JSON."""
-    _print_json(_ask(url, "GET", task_path(task)))
+    with _task(url, task) as found:
+        _print_json(found.status())
 
 
 @tasks.command()
 def change(
-    task: Task, classes: ClassFile = None, options: MethodOptions = None, url: Url = DEFAULT_URL
+    task: Task,
+    classes: ClassFile = None,
+    template: Templates = None,
+    merge: Annotated[
+        list[str] | None,
+        typer.Option(help="Give a class's labels to another, or rename it, as OLD=NEW."),
+    ] = None,
+    options: MethodOptions = None,
+    url: Url = DEFAULT_URL,
 ) -> None:
-    """Replace the whole list of classes, or change options."""
-    if not classes and not options:
-        raise InputError("Give --classes or --option.")
-    listed = read_classes(classes).get("classes", []) if classes else None
-    changes = {"classes": listed, "options": parse_options(options) or None}
-    _report(_ask(url, "PATCH", task_path(task), json=changes))
+    """Replace, merge or rename classes, or change the template or options."""
+    if not (classes or template or merge or options):
+        raise InputError("Give --classes, --template, --merge or --option.")
+    spec = read_spec(classes, None) if classes else None
+    fields = spec.model_dump(include=spec.model_fields_set | {"classes"}) if spec else {}
+    with _task(url, task) as found:
+        status: Mapping[str, Any] = found.status()
+        for fixed in ("method", "model"):
+            if fields.get(fixed) not in (None, status[fixed]):
+                raise InputError(
+                    f"{classes} names the {fixed} {fields[fixed]}, and the task's is "
+                    f"{status[fixed]}. That cannot be changed: make a new task."
+                )
+        changed = found.change(
+            fields.get("classes"),
+            template=template or fields.get("template"),
+            merge=_moves(merge or []),
+            options=fields.get("options", {}) | parse_options(options),
+        )
+    _report(changed)
+
+
+def _moves(pairs: Sequence[str]) -> dict[str, str]:
+    if unclear := [pair for pair in pairs if pair.count("=") != 1]:
+        raise InputError(f"Write --merge {unclear[0]} as OLD=NEW, with one '='.")
+    return dict(pair.split("=") for pair in pairs)
 
 
 @tasks.command()
 def freeze(task: Task, url: Url = DEFAULT_URL) -> None:
     """Stop learning. The task goes on answering with its current version."""
-    _report(_ask(url, "PATCH", task_path(task), json={"frozen": True}))
+    with _task(url, task) as found:
+        _report(found.change(frozen=True))
 
 
 @tasks.command()
 def unfreeze(task: Task, url: Url = DEFAULT_URL) -> None:
     """Learn again."""
-    _report(_ask(url, "PATCH", task_path(task), json={"frozen": False}))
+    with _task(url, task) as found:
+        _report(found.change(frozen=False))
 
 
 @tasks.command()
 def adapt(task: Task, url: Url = DEFAULT_URL) -> None:
     """Wait until the task has learned from all the images that it has taken in."""
-    with connect(url) as remote:
-        _report(wait_for_learning(remote, task))
+    with _task(url, task) as found:
+        _report(found.adapt())
 
 
 @tasks.command()
 def reset(task: Task, yes: Yes = False, url: Url = DEFAULT_URL) -> None:
     """Go back to zero-shot. Labels and snapshots stay."""
     _confirm(yes, f"Discard what {task} has learned from its stream?")
-    _report(_ask(url, "POST", task_path(task, "reset")))
+    with _task(url, task) as found:
+        _report(found.reset())
 
 
 @tasks.command("delete")
 def delete_task(task: Task, yes: Yes = False, url: Url = DEFAULT_URL) -> None:
     """Delete a task with its labels and snapshots."""
     _confirm(yes, f"Delete {task} with its labels and snapshots?")
-    _delete(url, task_path(task))
+    with _task(url, task) as found:
+        found.delete()
     stdout.print(f"Deleted {task}.")
 
 
 @snapshots.command("list")
 def list_snapshots(task: Task, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
     """List a task's snapshots."""
-    found = _ask(url, "GET", task_path(task, "snapshots"))["snapshots"]
-    _list(found, ("name", "version", "created", "bytes"), as_json)
+    with _task(url, task) as found:
+        _list(found.snapshots(), ("name", "version", "created", "bytes"), as_json)
 
 
 @snapshots.command()
 def take(task: Task, name: Name, url: Url = DEFAULT_URL) -> None:
-    """Name the task's current version."""
-    taken = _ask(url, "POST", task_path(task, "snapshots"), json={"name": name})
+    """Keep the task as it is now."""
+    with _task(url, task) as found:
+        taken = found.take_snapshot(name)
     stdout.print(f"{name} is version {taken['version']} of {task}.")
 
 
 @snapshots.command()
-def restore(task: Task, name: Name, yes: Yes = False, url: Url = DEFAULT_URL) -> None:
-    """Go back to a snapshot, and learn on from there."""
-    _confirm(yes, f"Replace what {task} has learned with {name}?")
-    _report(_ask(url, "POST", task_path(task, "snapshots", name, "restore")))
+def restore(
+    task: Task,
+    name: Name,
+    keep_labels: Annotated[
+        bool, typer.Option("--keep-labels", help="Keep the task's own labels too.")
+    ] = False,
+    yes: Yes = False,
+    url: Url = DEFAULT_URL,
+) -> None:
+    """Make the task what a snapshot was, and learn on from there."""
+    replaced = "classes and learning" if keep_labels else "classes, labels and learning"
+    _confirm(yes, f"Replace the {replaced} of {task} with those of {name}?")
+    with _task(url, task) as found:
+        _report(restored := found.restore(name, keep_labels=keep_labels))
+    stdout.print(f"What it replaced is the snapshot {restored['backup']}.", soft_wrap=True)
 
 
 @snapshots.command()
@@ -183,11 +232,11 @@ def download(
     url: Url = DEFAULT_URL,
 ) -> None:
     """Save a snapshot as a file. It holds embeddings of the task's images."""
-    path, output = task_path(task, "snapshots", name), output or Path(f"{task}-{name}.safetensors")
+    output = output or Path(f"{task}-{name}.safetensors")
     if output.exists() and not overwrite:
         raise InputError(f"{output} exists. Choose another --output, or add --overwrite.")
-    with connect(url) as remote, replacing(output) as draft:
-        draft.write_bytes(remote.request("GET", path).content)
+    with _task(url, task) as found:
+        found.download_snapshot(name, output)
     stdout.print(f"Wrote {output}.", soft_wrap=True)
 
 
@@ -199,8 +248,8 @@ def import_file(
     url: Url = DEFAULT_URL,
 ) -> None:
     """Store a downloaded snapshot. Restore it to answer with it."""
-    headers = {"Content-Type": "application/octet-stream"}
-    _ask(url, "PUT", task_path(task, "snapshots", name), content=file.read_bytes(), headers=headers)
+    with _task(url, task) as found:
+        found.import_snapshot(name, file)
     stdout.print(f"Imported {name} into {task}.")
 
 
@@ -208,5 +257,6 @@ def import_file(
 def delete_snapshot(task: Task, name: Name, yes: Yes = False, url: Url = DEFAULT_URL) -> None:
     """Delete a snapshot."""
     _confirm(yes, f"Delete the snapshot {name} of {task}?")
-    _delete(url, task_path(task, "snapshots", name))
+    with _task(url, task) as found:
+        found.delete_snapshot(name)
     stdout.print(f"Deleted {name}.")

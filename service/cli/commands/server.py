@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from clipshift.service.cli.common import Device, Models, load_settings, option
+from clipshift.service.cli.common import Device, Models, option
+from clipshift.service.settings import load_settings
 
 Host = Annotated[
     str | None,

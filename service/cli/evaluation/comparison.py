@@ -9,23 +9,24 @@ from typing import Any
 import torch
 from rich.progress import Progress
 
-from clipshift.adapters.core.buffer import default_size
+from clipshift.adapters.core.features import Feature
+from clipshift.adapters.core.retention import MAX_SIZE, default_size
 from clipshift.adapters.methods import DEFAULT_METHOD
 from clipshift.adapters.metrics import SeenUnseen, seen_unseen
 from clipshift.adapters.teachers import TeacherOptions
-from clipshift.service import jobs
 from clipshift.service.cli.common import InputError, progress_bars, stderr
 from clipshift.service.cli.evaluation.dataset import Sample
-from clipshift.service.cli.local.replay import Bench, Replay
+from clipshift.service.cli.evaluation.library import Library
+from clipshift.service.cli.evaluation.trial import Trial
 from clipshift.service.errors import ServiceError
 from clipshift.service.results import Answer
 from clipshift.service.settings import Settings
 from clipshift.service.spec import TaskSpec, parse
-from clipshift.service.worker.engine import load_models
-from clipshift.service.worker.task import method_named
+from clipshift.service.worker.archive import open_archive
+from clipshift.service.worker.models import load_models, method_named
+from clipshift.service.worker.status import waits_for_examples
 
 BASELINE = "zero_shot"
-MAX_POOL = 65_536  # the largest stream buffer
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Comparison:
 @dataclass(frozen=True)
 class Encoded:
     samples: list[Sample]  # those that are readable images
-    images: list[jobs.Image]
+    image_ids: list[str]
 
 
 def compare(
@@ -65,55 +66,50 @@ def compare(
     pool: Sequence[Sample] = (),
 ) -> Comparison:
     """With a `pool`, each method learns from all of that first, and not from the stream."""
-    if len(pool) > MAX_POOL:
-        raise InputError(f"--adapt-on takes at most {MAX_POOL:,} images, not {len(pool):,}.")
+    if len(pool) > MAX_SIZE:
+        raise InputError(f"--adapt-on takes at most {MAX_SIZE:,} images, not {len(pool):,}.")
     room = max(len(pool), default_size(len(spec.classes)))
     defaults = {"recipe": "offline", "buffer_size": room} if pool else {}
     methods = [BASELINE, *(methods or [spec.method or DEFAULT_METHOD])]
     specs = _spec_per_method(spec, methods, defaults)
     settings = settings.model_copy(update={"model": _models_for(settings, spec)})
-    bench = Bench(settings, load_models(settings))
-    tasks = {method: bench.task(spec) for method, spec in specs.items()}
-    runs = {}
-    with progress_bars() as bars:
-        scored = encode(bench, stream, bars, "Encoding")
-        taught, studied = (
-            encode(bench, examples, bars, "Examples"),
-            encode(bench, pool, bars, "Pool"),
+    models, runs = load_models(settings), {}
+    backbone = models.backbones[0]
+    built = {name: models.new_method(spec, backbone) for name, spec in specs.items()}
+    wanted = list(dict.fromkeys(f for method in built.values() for f in method.features))
+    with open_archive(settings) as archive, progress_bars() as bars:
+        library = Library(backbone, archive)
+        scored, taught, studied = (
+            encode(library, wanted, samples, bars, title)
+            for samples, title in ((stream, "Encoding"), (examples, "Examples"), (pool, "Pool"))
         )
-        for method, task in tasks.items():
-            advance = partial(bars.advance, bars.add_task(method, total=len(scored.images)))
-            started = time.perf_counter()
-            teach(task, taught)
-            task.study(studied.images)
-            answers = task.stream(scored.images, batch_size, advance, learn=not pool)
+        for name, method in built.items():
+            advance = partial(bars.advance, bars.add_task(name, total=len(scored.image_ids)))
+            started, trial = time.perf_counter(), Trial(method, library)
+            trial.add_examples(taught.image_ids, [sample.label for sample in taught.samples])
+            trial.study(studied.image_ids)
+            answers = trial.replay(scored.image_ids, batch_size, advance, learn=not pool)
             seconds = time.perf_counter() - started
-            runs[method] = Run(answers, seconds, score_pairs(task, scored, taught))
-            if withheld := task.status["withheld"]:
-                stderr.print(f"{method}: the last update was withheld. {withheld['message']}")
-            if needed := task.status["waiting_for"]:
-                stderr.print(f"{method} answered as zero-shot, since it needs --{needed}.")
+            runs[name] = Run(answers, seconds, score_pairs(trial, scored, taught))
+            if trial.withheld:
+                stderr.print(f"{name}: the last update was withheld. {trial.withheld.message}")
+            if waits_for_examples(trial.version):
+                stderr.print(f"{name} answered as zero-shot, since it needs --examples.")
     skipped = len(stream) - len(scored.samples)
     return Comparison(
         settings.model[0], len(spec.classes), scored.samples, skipped, runs, offline=bool(pool)
     )
 
 
-def teach(task: Replay, examples: Encoded) -> None:
-    if examples.samples:
-        task.add_examples(examples.images, [jobs.Label(s.label) for s in examples.samples])
-        task.adapt()
-
-
-def score_pairs(task: Replay, scored: Encoded, examples: Encoded) -> SeenUnseen | None:
+def score_pairs(trial: Trial, scored: Encoded, examples: Encoded) -> SeenUnseen | None:
     """For a task of states and objects, if some scored classes had examples and others had none."""
-    vocabulary, taught = task.version.task.vocabulary, {s.label for s in examples.samples}
+    vocabulary, taught = trial.version.vocabulary, {s.label for s in examples.samples}
     if not vocabulary.pairs or len({sample.label in taught for sample in scored.samples}) < 2:
         return None
     index = {label: place for place, label in enumerate(vocabulary.ids)}
     labels = torch.tensor([index[sample.label] for sample in scored.samples])
     seen = torch.tensor([label in taught for label in vocabulary.ids])
-    return seen_unseen(task.logits(scored.images), labels, seen)
+    return seen_unseen(trial.logits(scored.image_ids), labels, seen)
 
 
 def _models_for(settings: Settings, spec: TaskSpec) -> list[str]:
@@ -143,11 +139,17 @@ def _spec_per_method(
     }
 
 
-def encode(bench: Bench, samples: Sequence[Sample], bars: Progress, title: str) -> Encoded:
+def encode(
+    library: Library,
+    wanted: Sequence[Feature],
+    samples: Sequence[Sample],
+    bars: Progress,
+    title: str,
+) -> Encoded:
     if not samples:
         return Encoded([], [])
     advance = partial(bars.advance, bars.add_task(title, total=len(samples)))
-    loaded = list(bench.library.load([sample.path for sample in samples], advance))
+    loaded = list(library.read([sample.path for sample in samples], wanted, advance))
     usable, images = [], []
     for sample, image in zip(samples, loaded, strict=True):
         if isinstance(image, ServiceError):

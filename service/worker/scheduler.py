@@ -7,11 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from clipshift.adapters.pausing import Interrupted
+
 NICENESS = 10  # leaves a thread a tenth of any core that another wants
-
-
-class Interrupted(Exception):
-    """The update under way is void."""
 
 
 def yield_to_other_threads() -> None:
@@ -21,7 +19,7 @@ def yield_to_other_threads() -> None:
             os.nice(NICENESS)
 
 
-class Device:
+class Scheduler:
     """The learner has all of an idle device, and `learner_share` of a busy one.
 
     After each batch the learner gets a turn in proportion to it. The next batch starts when that

@@ -9,11 +9,11 @@ from msgspec import json
 from torch import Tensor
 
 
-def to_bytes(tensor: Tensor, dtype: torch.dtype) -> bytes:
-    return tensor.to("cpu", dtype).numpy().tobytes()
+def to_rows(tensor: Tensor, dtype: torch.dtype) -> list[bytes]:
+    return [row.tobytes() for row in tensor.to("cpu", dtype).numpy()]
 
 
-def from_bytes(rows: Iterable[bytes], dtype: torch.dtype, *shape: int) -> Tensor:
+def from_rows(rows: Iterable[bytes], dtype: torch.dtype, *shape: int) -> Tensor:
     """Stack rows, each of the given shape."""
     if joined := bytearray().join(rows):
         return torch.frombuffer(joined, dtype=dtype).view(-1, *shape)

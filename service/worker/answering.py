@@ -2,23 +2,24 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
 from msgspec import json
 from msgspec.structs import replace
-from torch import Tensor
 
+from clipshift.adapters.core import tensor_files
+from clipshift.adapters.core.features import Feature, Features
+from clipshift.adapters.core.version import Version
 from clipshift.adapters.encoders import Backbone
 from clipshift.service.jobs import Classified, Classify, Image
 from clipshift.service.spec import TaskSpec, parse
-from clipshift.service.worker import inbox, metrics, snapshots, tensors
-from clipshift.service.worker.answers import answer, with_views
+from clipshift.service.worker import inbox, metrics, snapshots
+from clipshift.service.worker.answers import answer
 from clipshift.service.worker.catalog import Catalog
 from clipshift.service.worker.encoder import Encoder
-from clipshift.service.worker.task import Task, Version
 
 T = TypeVar("T")
 Outcome = Classified | Exception
@@ -27,9 +28,9 @@ NO_TASK = ""  # under which requests that bring their own classes are cached
 
 
 @dataclass(frozen=True)
-class Classifier:
+class Answerer:
     catalog: Catalog
-    encode: Encoder
+    encoder: Encoder
     keep_pixels: Callable[[str, Sequence[Image]], None]
 
     def __call__(self, jobs: Sequence[Classify]) -> Iterator[tuple[int, Outcome]]:
@@ -50,7 +51,7 @@ class Classifier:
                 if isinstance(outcome, Classified):
                     yield (
                         place,
-                        Classified(outcome.version, outcome.answers[own], outcome.embeddings[own]),
+                        Classified(outcome.version, outcome.answers[own], outcome.features[own]),
                     )
                 else:  # again by itself, in case another job was at fault
                     yield place, outcome if len(jobs) == 1 else next(self([jobs[place]]))[1]
@@ -61,50 +62,73 @@ class Classifier:
             if isinstance(version := _attempt(self._version_for, job), Exception):
                 yield place, version
             else:
-                by_model[version.task.backbone][place] = version
+                by_model[version.vocabulary.backbone][place] = version
 
         for backbone, versions in by_model.items():
-            images = [(jobs[p].task, image) for p in versions for image in jobs[p].images]
-            if isinstance(encoded := _attempt(self.encode, backbone, images), Exception):
+            if isinstance(encoded := _attempt(self._encode, backbone, jobs, versions), Exception):
                 yield from ((place, encoded) for place in versions)
                 continue
-            shares = encoded.split([len(jobs[place].images) for place in versions])
-            for (place, version), embeddings in zip(versions.items(), shares, strict=True):
-                yield place, _attempt(self._finish, jobs[place], version, embeddings)
+            for place, version in versions.items():
+                yield place, _attempt(self._finish, jobs[place], version, encoded[place])
 
     def _version_for(self, job: Classify) -> Version:
         if job.spec is not None:
             return self._zero_shot_for(job.spec)
         if job.snapshot is not None:
             return snapshots.pinned(self.catalog, job.task, job.snapshot)
-        return self.catalog.published(job.task)[1]
+        return self.catalog.published(job.task).version
 
     def _zero_shot_for(self, fields: dict[str, object]) -> Version:
-        key = hashlib.sha256(json.encode(fields)).digest()
+        key, models = hashlib.sha256(json.encode(fields)).digest(), self.catalog.models
         if not (version := self.catalog.cache.get(NO_TASK, key)):
             spec = parse(TaskSpec, fields)
-            task = Task.build(spec, self.catalog.models.named(spec.model))
-            version = task.version(0, task.method.start(), task.vocabulary.zero_shot[:0])
+            version = Version.first(models.method(spec, models.named(spec.model)))
             self.catalog.cache.put(NO_TASK, key, version)
         return version
 
-    def _finish(self, job: Classify, version: Version, embeddings: Tensor) -> Classified:
-        inputs = with_views(version, job.images, embeddings)
+    def _encode(
+        self, backbone: Backbone, jobs: Sequence[Classify], versions: Mapping[int, Version]
+    ) -> dict[int, Features]:
+        """Each job's features, with one pass for all the jobs that need the same one."""
+        wanted: dict[Feature, list[int]] = defaultdict(list)
+        for place, version in versions.items():
+            for feature in version.method.features:
+                wanted[feature].append(place)
+        encoded: dict[int, Features] = defaultdict(dict)
+        for feature, places in wanted.items():
+            images = [(jobs[p].task, image) for p in places for image in jobs[p].images]
+            sizes = [len(jobs[place].images) for place in places]
+            shares = self.encoder(backbone, feature, images).split(sizes)
+            for place, rows in zip(places, shares, strict=True):
+                encoded[place][feature.name] = rows
+        return encoded
+
+    def _finish(self, job: Classify, version: Version, features: Features) -> Classified:
         with metrics.STAGE_SECONDS.labels("score").time():
-            result = Classified(version.number, answer(version, inputs, job.top_k, job.explain))
+            answers = answer(version, features, job.top_k, job.explain, job.among)
         if job.learn:
             with metrics.STAGE_SECONDS.labels("store").time():
-                self._take_in(job, embeddings)
-        if job.return_embeddings:
-            result.embeddings = [tensors.to_bytes(row, torch.float32) for row in inputs]
-        return result
+                self._take_in(job, features)
+        return Classified(
+            version.number, answers, _by_image(features) if job.return_features else []
+        )
 
-    def _take_in(self, job: Classify, embeddings: Tensor) -> None:
-        head, version = self.catalog.published(job.task)  # a pinned snapshot may have answered
-        method, image_ids = version.task.method, [image.id for image in job.images]
-        if method.learns_from_stream and method.needs_pixels and not head.frozen:
+    def _take_in(self, job: Classify, features: Features) -> None:
+        task = self.catalog.published(job.task)
+        method, image_ids = task.method, [image.id for image in job.images]
+        if task.record.frozen:
+            return
+        if method.learns_from_stream and method.needs_pixels:
             self.keep_pixels(job.task, job.images)
-        inbox.take_in(self.catalog.records, job.task, version.task, image_ids, embeddings)
+        # A pinned snapshot may have answered, whose method needs other features.
+        if {feature.name for feature in method.features} != features.keys():
+            features = self.encoder.features(method, job.task, job.images)
+        inbox.take_in(self.catalog.records, job.task, task, image_ids, features)
+
+
+def _by_image(features: Features) -> list[dict[str, bytes]]:
+    columns = (tensor_files.to_rows(rows, torch.float32) for rows in features.values())
+    return [dict(zip(features, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _attempt(work: Callable[..., T], *arguments: object) -> T | Exception:

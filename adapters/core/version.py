@@ -1,0 +1,95 @@
+"""A method's state, made ready to answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from clipshift.adapters.core.anything import YesOrNo
+from clipshift.adapters.core.buffer import no_images
+from clipshift.adapters.core.features import MODEL, Features, Images
+from clipshift.adapters.core.labels import BACKGROUND
+from clipshift.adapters.core.method import Method, State
+from clipshift.adapters.core.scoring import Obeying, Scorer, Scores
+from clipshift.adapters.pausing import Pause, never_pause
+from clipshift.adapters.vocabulary import Vocabulary
+
+BLOCK = 256  # images scored between two pauses
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    method: Method
+    number: int
+    state: State
+    images: Images  # those that the state refers to, beginning with its `image_ids`
+    scorer: Scorer
+
+    @classmethod
+    def of(cls, method: Method, number: int, state: State, held: Images) -> "Version":
+        """`held` must include all the images that the state refers to."""
+        vocabulary, images = method.vocabulary, held.only(referred_to(state))
+        scorer = method.scorer(state, images[: len(state.image_ids)].inputs(method.features))
+        if len(vocabulary.ids) == 1:
+            threshold = getattr(method.options, "none_threshold", None)
+            scorer = YesOrNo(scorer, vocabulary, 0.5 if threshold is None else threshold)
+        index = {None: BACKGROUND} | {class_id: i for i, class_id in enumerate(vocabulary.ids)}
+        if obeyed := {i: index[label] for i, label in state.obeyed.items() if label in index}:
+            labelled = images.only(obeyed).features[MODEL].float()
+            scorer = Obeying(scorer, labelled, images.stamps.new_tensor(list(obeyed.values())))
+        return cls(method, number, state, images, scorer)
+
+    @classmethod
+    def first(cls, method: Method, number: int = 0) -> "Version":
+        return cls.of(method, number, method.start(), no_images(method.vocabulary.backbone))
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.method.vocabulary
+
+    @property
+    def nbytes(self) -> int:
+        tensors = [*self.state.tensors.values(), *self.scorer.buffers(), self.vocabulary.zero_shot]
+        per_class = 4096  # the spec and the prompts' layout
+        held = self.images.nbytes + per_class * len(self.vocabulary.ids)
+        return held + sum({tensor.data_ptr(): tensor.nbytes for tensor in tensors}.values())
+
+    @torch.no_grad()
+    def score(self, features: Features) -> Scores:
+        return self.scorer(features)
+
+    def score_held(self, images: Images, pause: Pause = never_pause) -> Scores:
+        """For one image or more."""
+        blocks = []
+        for start in range(0, len(images), BLOCK):
+            blocks.append(self.score(images[start : start + BLOCK].inputs(self.method.features)))
+            pause()
+        fields = zip(*blocks, strict=True)
+        return Scores._make(None if parts[0] is None else torch.cat(parts) for parts in fields)
+
+    def likeliest_classes(self, images: Images, pause: Pause = never_pause) -> Tensor:
+        """[N] by the class embeddings alone, which is cheap enough for a whole buffer."""
+        guesses = []
+        for block in images.features[MODEL].split(4 * BLOCK):
+            guesses.append((block.float() @ self.state.tensors["classes"].T).argmax(1))
+            pause()
+        return torch.cat(guesses)
+
+    def followed_by(self, state: State, held: Images) -> "Version":
+        return Version.of(self.method, self.number + 1, state, held)
+
+    def carried_to(self, method: Method, moves: Mapping[str, str]) -> "Version":
+        """Under other classes or options. `moves` maps old class ids to their new ones."""
+        old = self.vocabulary
+        if old.templates[0] == method.vocabulary.templates[0]:
+            renamed = replace(old, ids=[moves.get(class_id, class_id) for class_id in old.ids])
+            state = method.carry_over(self.state, renamed)
+        else:  # prompts grow from the first template
+            state = method.start()
+        obeyed = {i: label and moves.get(label, label) for i, label in self.state.obeyed.items()}
+        return Version.of(method, self.number + 1, replace(state, obeyed=obeyed), self.images)
+
+
+def referred_to(state: State) -> list[str]:
+    return list(dict.fromkeys([*state.image_ids, *state.obeyed]))

@@ -1,1 +1,0 @@
-"""What `clipshift classify` runs."""

@@ -1,1 +1,0 @@
-"""The worker's engine with no server around it, on images from disk."""

@@ -1,0 +1,50 @@
+"""What a task says about its learning, and what it advises."""
+
+from typing import cast
+
+from msgspec import json
+
+from clipshift.adapters.core.review import Objection, Review
+from clipshift.adapters.core.version import Version
+from clipshift.adapters.wording import advice_on_names
+from clipshift.service.results import Advice, BufferStatus, Holdout, Status, Withheld
+from clipshift.service.store import Document
+
+
+def describe(version: Version, review: Review, withheld: Objection | None) -> dict[str, bytes]:
+    """As documents to store."""
+    return {
+        Document.STATUS: json.encode(_status(version, review, withheld)),
+        Document.ADVICE: json.encode(_advice(version, review)),
+    }
+
+
+def waits_for_examples(version: Version) -> bool:
+    return version.method.needs_examples and not version.state.steps
+
+
+def _status(version: Version, review: Review, withheld: Objection | None) -> Status:
+    status = Status(
+        buffer=BufferStatus(
+            size=sum(review.per_class),
+            capacity=version.method.buffer_size,
+            per_class=dict(zip(version.vocabulary.ids, review.per_class, strict=True)),
+        ),
+        examples=review.examples,
+        agreement=review.agreement,
+        holdout=review.holdout and cast(Holdout, review.holdout._asdict()),
+        withheld=withheld and cast(Withheld, withheld._asdict()),
+        waiting_for="examples" if waits_for_examples(version) and not review.examples else None,
+    )
+    return cast(Status, status | version.method.report(version.state))
+
+
+def _advice(version: Version, review: Review) -> list[Advice]:
+    advice = advice_on_names(version.vocabulary) | version.method.advice(version.state)
+    if count := review.set_aside:
+        advice["labels_set_aside"] = (
+            f"{count:,} {'label belongs' if count == 1 else 'labels belong'} to a class that the "
+            "task no longer has, and so neither teach nor count in its accuracy. If the class was "
+            "renamed, merge its old id into the new one."
+        )
+    return [Advice(code=code, message=message) for code, message in advice.items()]
