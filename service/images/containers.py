@@ -98,7 +98,13 @@ def _gif_is_cut(data: bytes) -> bool:
 
 
 def _boxes_are_cut(data: bytes) -> bool:
-    return any(kind in _PICTURE_BOXES and end > len(data) for kind, _, end in _boxes(data))
+    for kind, start, end in _boxes(data):
+        if kind in _PICTURE_BOXES and end > len(data):
+            return True
+        # A download may reserve the whole length first. No codec writes so many zeros.
+        if kind == b"mdat" and data.endswith(bytes(max(1024, (end - start) // 4)), start, end):
+            return True
+    return False
 
 
 def _jpeg_2000_is_cut(data: bytes) -> bool:

@@ -42,9 +42,9 @@ def test_part_of_a_file_is_never_taken_for_the_image(format, options):
         assert refusal(data[:length]).code == "truncated_image", length
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "AVIF", "HEIF"])
 def test_a_download_that_stopped_in_a_file_of_full_length_is_cut(format):
-    data = encoded(CAT, format)
+    data = encoded(photo("cat"), format)
     assert refusal(data[: len(data) // 2].ljust(len(data), b"\0")).code == "truncated_image"
 
 
