@@ -63,6 +63,14 @@ def test_a_table_reads_like_its_folder_and_bad_files_are_skipped(evaluate, names
         assert "Skipped" in ran.err
 
 
+def test_examples_are_not_scored(evaluate, names):
+    ran = evaluate("photos", "--examples", "photos", "--shots", 1, "--json")
+    result = json.loads(ran.out)
+    assert (result["images"], result["examples_left_out"]) == (5, 5)
+    assert "Left out 5 images" in ran.err
+    assert "none is left to score" in evaluate("photos", "--examples", "photos").err
+
+
 def test_the_orders():
     def labels(order, seed=0):
         return [sample.label for sample in arrange(SAMPLES, order, seed)]

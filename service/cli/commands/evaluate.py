@@ -15,8 +15,9 @@ from clipshift.service.cli.common import (
     Templates,
     option,
     parse_options,
+    stderr,
 )
-from clipshift.service.cli.evaluation import dataset
+from clipshift.service.cli.evaluation import copies, dataset
 from clipshift.service.cli.files import read_classes
 from clipshift.service.drafts import check_writable
 from clipshift.service.settings import load_settings
@@ -84,14 +85,31 @@ def evaluate(
     taught = dataset.first_per_class(
         dataset.without_classes(taught, unseen or [], spec), shots, seed
     )
+    stream, left_out = _without_examples(stream, taught)
     pool = dataset.read_pool(adapt_on) if adapt_on else []
 
     from clipshift.service.cli.evaluation import comparison, report
 
     result = comparison.compare(settings, spec, method or [], stream, taught, batch_size, pool)
     protocol = {"order": order, "seed": seed, "batch_size": batch_size}
+    protocol |= {"examples_left_out": left_out} if examples else {}
     report.show(result, protocol | ({"adapted_on": len(pool)} if pool else {}), as_json)
     if predictions:
         report.write_predictions(result, predictions)
     if plot:
         report.draw(result, plot)
+
+
+def _without_examples(
+    stream: list[dataset.Sample], examples: list[dataset.Sample]
+) -> tuple[list[dataset.Sample], int]:
+    """The images to score, and how many others there were."""
+    known = copies.copies_of([s.path for s in examples], [s.path for s in stream])
+    if not (scored := [sample for sample in stream if sample.path not in known]):
+        raise InputError(
+            f"All {len(stream):,} images are examples or copies of them, so none is left to score. "
+            "Give other --examples, or take only a few of each class with --shots."
+        )
+    if left_out := len(stream) - len(scored):
+        stderr.print(f"Left out {left_out:,} images that are examples or copies of them.")
+    return scored, left_out
