@@ -137,3 +137,9 @@ def test_a_bare_image_needs_its_task_in_the_query(client):
     for headers in ({"content-type": "image/jpeg"}, {}):
         response = client.post("/classify", content=jpeg("cat"), headers=headers)
         assert "/classify?task=" in response.json()["error"]["message"]
+
+
+def test_the_query_fills_in_what_a_json_body_leaves_out(client):
+    task, image = client.new_task(method="zero_shot"), base64.b64encode(jpeg("cat")).decode()
+    reply = client.ok("POST", "/classify?top_k=2", json={"task": task, "images": [image]})
+    assert len(reply["results"][0]["top"]) == 2

@@ -30,14 +30,18 @@ async def classify(call: Calling) -> Response:
 
     With `task` and any other field in the query, the body may be the bytes of a single image.
     """
+    query = {**call.request.query_params}
     if uploads.is_multipart(call.request):
         images, fields = await uploads.read_form(call.request)
-        options = parse(ClassifyOptions, {**call.request.query_params, **fields})
+        options = parse(ClassifyOptions, {**query, **fields})
     elif image := await uploads.read_bare_image(call.request):
-        options, images = parse(ClassifyOptions, {**call.request.query_params}), [image]
+        options, images = parse(ClassifyOptions, query), [image]
     else:
         options = request = await uploads.read_json(call.request, ClassifyRequest)
         images = [Upload(image) for image in request.images]
+        if asked := {name: query[name] for name in ClassifyOptions.model_fields if name in query}:
+            given = request.model_dump(exclude={"images"}, exclude_unset=True)
+            options = parse(ClassifyOptions, asked | given)
     reply = await classify_uploads(call, options, images)
     return Response(json.encode(reply), media_type="application/json")
 
