@@ -1,7 +1,7 @@
 """Users' files: folders of images, lists and tables, and what the commands write."""
 
 import csv
-import os
+import stat
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,7 +39,7 @@ def reading(path: Path) -> Iterator[str]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """In name order, without hidden files or junk. Subfolders that cannot be read are listed."""
+    """In name order, without hidden files or junk. What cannot be read is listed."""
     files: list[Path] = []
     # Links wait until the real folders are done, so that a photo is found under its own path.
     pending, seen = deque([folder]), set(folder.resolve().parents)
@@ -48,7 +48,9 @@ def files_under(folder: Path) -> list[Path]:
             continue
         seen.add(real)
         for path in _listing(current, may_fail=current != folder):
-            if not os.path.isdir(path):  # noqa: PTH112, since Path's raises where it may not look
+            if not (kind := _kind_of(path)):
+                continue
+            if not stat.S_ISDIR(kind):
                 files.append(path)
             elif path.is_symlink():
                 pending.append(path)
@@ -63,11 +65,21 @@ def _listing(folder: Path, may_fail: bool) -> list[Path]:
     except OSError as error:
         if not may_fail:
             raise
-        stderr.print(
-            f"Skipped the folder {as_text(str(folder))}: {error.strerror}.", soft_wrap=True
-        )
+        _report_skipped(folder, error)
         return []
     return [path for path in paths if path.name[0] != "." and path.name.lower() not in JUNK]
+
+
+def _kind_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_mode
+    except OSError as error:  # a link that leads nowhere, or a folder that may only be listed
+        _report_skipped(path, error)
+        return None
+
+
+def _report_skipped(path: Path, error: OSError) -> None:
+    stderr.print(f"Skipped {as_text(str(path))}: {error.strerror}.", soft_wrap=True)
 
 
 def as_text(name: str) -> str:

@@ -132,7 +132,7 @@ def test_what_a_nas_or_windows_leaves_is_no_photo_and_no_class(tmp_path):
 def test_linked_folders_give_each_photo_once_under_its_own_path(tmp_path):
     make(tmp_path, "photos/a/1.jpg", "photos/b/2.jpg", "elsewhere/3.jpg", "private.jpg")
     links = {"a/to b": "../b", "b/to a": "../a", "up": "..", "x": "../elsewhere", "y": "x"}
-    for link, target in links.items():
+    for link, target in (links | {"loop": "loop", "dangling": "gone"}).items():
         (tmp_path / "photos" / link).symlink_to(target)
     assert found_under(tmp_path / "photos") == ["a/1.jpg", "b/2.jpg", "x/3.jpg"]
 
