@@ -22,12 +22,12 @@ def advice_on_names(vocabulary: Vocabulary) -> dict[str, str]:
     english_only = len(backbone.text.token_embeddings) < MULTILINGUAL_TOKENS
     if english_only and (names := [name for name in vocabulary.names if _in_other_script(name)]):
         advice["unreadable_names"] = (
-            f"{backbone.name} reads only English well, and cannot read {_some(names)}. Give each "
+            f"{backbone.name} reads only English well, and cannot read {some_of(names)}. Give each "
             "class an English name and keep yours as its id, or use the model SigLIP2-B-16."
         )
     if names := [n for n in vocabulary.names if _NEGATION.search(_WORD_BREAK.sub(" ", n).lower())]:
         advice["negated_name"] = (
-            f"The model tends to overlook the negation in {_some(names)}, and to see the very "
+            f"The model tends to overlook the negation in {some_of(names)}, and to see the very "
             "thing that is absent. Name what is in the picture instead ('bare head' for "
             "'no helmet'), or label a few images."
         )
@@ -39,6 +39,6 @@ def _in_other_script(name: str) -> bool:
     return 2 * sum("LATIN" not in letter for letter in letters) > len(letters)
 
 
-def _some(names: Sequence[str]) -> str:
+def some_of(names: Sequence[str]) -> str:
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return ", ".join(map(repr, names[:3])) + more

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from clipshift._images import StrPath
 from clipshift.client import Client
 from clipshift.errors import AccessDenied, Conflict, Error, InvalidInput, NotFound, Unavailable
-from clipshift.results import Candidate, Example, Result
+from clipshift.results import Candidate, Example, ListedImage, Result
 from clipshift.task import Task, read_snapshot
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ __all__ = [
     "Error",
     "Example",
     "InvalidInput",
+    "ListedImage",
     "NotFound",
     "Result",
     "Task",

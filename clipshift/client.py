@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from clipshift.task import Classes, Task, given, rank
+from clipshift._handle import given
+from clipshift.errors import Conflict, Error
+from clipshift.task import Classes, Task, rank, read_snapshot, spec_of
 
 if TYPE_CHECKING:
     from clipshift._connection import Connection
-    from clipshift._images import ImageLike
+    from clipshift._images import ImageLike, StrPath
     from clipshift.results import Candidate
     from clipshift.service.api.schema import Health, Readiness, TaskSummary
 
@@ -46,6 +49,23 @@ class Client:
         words = given(classes=classes, template=template, states=states, objects=objects)
         body = words | given(id=id, method=method, model=model, options=options)
         return Task(self._connection, self._connection.json("POST", "tasks", body=body)["id"])
+
+    def create_task_from_snapshot(self, id: str, path: StrPath) -> Task:
+        """A new task that is what the snapshot was. The file stays in it, as "imported"."""
+        spec = spec_of(read_snapshot(path))
+        # Any task of that model will do, since restoring replaces all the rest.
+        body = {"id": id, "classes": ["empty"], "method": "zero_shot", "model": spec.get("model")}
+        if self._connection.request("POST", "tasks", body=body).status_code != 201:
+            raise Conflict("task_exists", f"Task {id!r} exists. Choose another id.")
+        task = Task(self._connection, id)
+        try:
+            task.import_snapshot("imported", path)
+            task.delete_snapshot(task.restore("imported")["backup"])
+        except BaseException:
+            with contextlib.suppress(Error):
+                task.delete()
+            raise
+        return task
 
     def task(self, id: str) -> Task:
         task = Task(self._connection, id)

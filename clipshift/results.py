@@ -1,6 +1,7 @@
 """What the Python API says about each image. The fields are those of the HTTP API."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Self
 
 import msgspec
@@ -43,3 +44,29 @@ class Example(_Outcome, frozen=True, kw_only=True):
     label: str | None = None  # None for background
     holdout: bool = False
     set_aside: bool = False  # its class has gone
+
+
+class GivenAnswer(Struct, frozen=True):
+    label: str | None
+    score: float
+    time: datetime
+
+
+class UserLabel(Struct, frozen=True):
+    label: str | None  # None for background
+    holdout: bool
+
+
+class ListedImage(Struct, frozen=True):
+    """An image that a task holds or lately answered."""
+
+    image_id: str
+    filename: str | None
+    label: str | None  # this and the next two are the current version's
+    score: float
+    top: list[Candidate]
+    zero_shot: Candidate
+    answered: GivenAnswer | None  # what its sender was last told
+    example: UserLabel | None
+    held: bool  # whether `feedback` can label it
+    thumbnail: bool  # whether `Task.thumbnail` has it

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import msgspec
 
 from clipshift import _images
+from clipshift._handle import given
+from clipshift._labelling import Labelling
 from clipshift.errors import error_for, invalid, translated
-from clipshift.results import Candidate, Example, Result
-from clipshift.service import limits
+from clipshift.results import Candidate, Result
 from clipshift.service.drafts import check_writable, replacing
-from clipshift.service.images.files import identify
 
 if TYPE_CHECKING:
     from clipshift._connection import Connection
@@ -30,14 +30,8 @@ Classes: TypeAlias = Sequence[str | Mapping[str, Any]]
 SHORT_WAIT = 20  # seconds, after which no proxy has cut a request off yet
 
 
-class Task:
+class Task(Labelling):
     """A handle that holds nothing but the id. Methods that change the task return its status."""
-
-    def __init__(self, connection: Connection, id: str) -> None:
-        self._connection, self.id = connection, id
-
-    def __repr__(self) -> str:
-        return f"Task({self.id!r})"
 
     def classify(
         self,
@@ -68,39 +62,6 @@ class Task:
         """Every class's score, best first; or as if `labels` were the only classes."""
         path = ["tasks", self.id, "hf"]
         return rank(self._connection, path, image, given(candidate_labels=labels), {})
-
-    def add_examples(
-        self,
-        images: ImageLike | Iterable[ImageLike],
-        labels: str | Iterable[str | None] | None,
-        *,
-        holdout: bool = False,
-    ) -> list[Example]:
-        """`labels` has a class id for each image, or one for all. None means background.
-
-        A `holdout` is measured on, and never learned from.
-        """
-        listed = list(_images.several(images))
-        each = self._checked_labels(labels, listed)
-        added: list[dict[str, Any]] = []
-        for batch in _images.batches(listed):
-            own = zip(batch, each[len(added) :], strict=False)
-            sent = [label or "" for file, label in own if not file.error]
-            fields = {"label": sent, "holdout": str(holdout)}
-            added += self._upload(["tasks", self.id, "examples"], batch, fields)
-        return [*map(Example.of, added)]
-
-    def feedback(self, image_id: str, label: str | None, *, holdout: bool | None = None) -> Example:
-        """Label an image that the task has classified and still holds."""
-        body = {"image_id": image_id, "label": label, "holdout": holdout}
-        return Example.of(self._ask("POST", "feedback", body=body))
-
-    def examples(self) -> list[Example]:
-        return [*map(Example.of, self._ask("GET", "examples")["examples"])]
-
-    def forget(self, image_id: str) -> list[str]:
-        """Forget an image and its label. Returns the snapshots that still hold it."""
-        return self._ask("DELETE", "images", image_id)["snapshots"]
 
     def status(self) -> TaskReply:
         return self._ask("GET")
@@ -172,46 +133,6 @@ class Task:
     def delete_snapshot(self, name: str) -> None:
         self._connection.request("DELETE", "tasks", self.id, "snapshots", name)
 
-    def _ask(self, method: str, *path: str, **options: Any) -> Any:
-        return self._connection.json(method, "tasks", self.id, *path, **options)
-
-    def _upload(
-        self, path: Sequence[str], batch: Sequence[File], fields: Mapping[str, Any]
-    ) -> list[dict[str, Any]]:
-        """The reply's result for each file that could be read, and a failure for each other."""
-        readable = [file for file in batch if not file.error]
-        files = [("images", (file.name or "image", file.content)) for file in readable]
-        reply = self._connection.json("POST", *path, data=fields, files=files) if files else {}
-        results = iter(reply.get("results", []))
-        return [
-            file.failure() if file.error else next(results) | {"filename": file.name}
-            for file in batch
-        ]
-
-    def _checked_labels(self, labels: Any, images: Sequence[ImageLike]) -> list[str | None]:
-        """Before the first request, since a later one must not fail after it has been stored."""
-        is_one = isinstance(labels, str) or not isinstance(labels, Iterable)
-        each = [labels] * len(images) if is_one else list(labels)
-        if len(each) != len(images):
-            raise invalid(f"There are {len(images)} images and {len(each)} labels. Give one each.")
-        class_ids = [entry["id"] for entry in self._ask("GET")["classes"]]
-        known = set(class_ids)
-        for label in each:
-            if label is not None and not (isinstance(label, str) and label in known):
-                raise invalid(f"No class has the id {label!r}. The ids begin {class_ids[:10]}.")
-        if len(images) > _images.BATCH:
-            held = {example.image_id for example in self.examples()}
-            if len(held) + len(images) > limits.LABELS:  # some may be among those held
-                files = (file for batch in _images.batches(images) for file in batch)
-                held |= {identify(file.content) for file in files if not file.error}
-                with translated():
-                    limits.check_labels(len(held))
-        return each
-
-
-def given(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
-
 
 def rank(
     connection: Connection,
@@ -230,6 +151,15 @@ def rank(
 def read_snapshot(path: StrPath) -> bytes:
     with translated():
         return _as_path(path).read_bytes()
+
+
+def spec_of(snapshot: bytes) -> dict[str, Any]:
+    """The task that a snapshot's file describes, read with no torch."""
+    try:
+        header = msgspec.json.decode(snapshot[8 : 8 + int.from_bytes(snapshot[:8], "little")])
+        return msgspec.json.decode(header["__metadata__"]["spec"], type=dict[str, Any])
+    except (ValueError, LookupError, TypeError) as error:
+        raise error_for("invalid_snapshot", "This file is not a clipshift snapshot.") from error
 
 
 def _as_path(path: StrPath) -> Path:

@@ -14,6 +14,7 @@ Code = Literal[
     "task_not_found",
     "snapshot_not_found",
     "image_not_found",
+    "label_not_found",
     "method_not_allowed",
     "upload_too_slow",
     "task_exists",
@@ -40,7 +41,13 @@ _CODES_BY_STATUS: dict[int, tuple[Code, ...]] = {
     400: ("malformed_request",),
     401: ("unauthorized",),
     403: ("forbidden",),
-    404: ("not_found", "task_not_found", "snapshot_not_found", "image_not_found"),
+    404: (
+        "not_found",
+        "task_not_found",
+        "snapshot_not_found",
+        "image_not_found",
+        "label_not_found",
+    ),
     405: ("method_not_allowed",),
     408: ("upload_too_slow",),
     409: (

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from clipshift.adapters.core.labels import Label
 from clipshift.service.errors import Code, ServiceError
-from clipshift.service.results import Answer
+from clipshift.service.results import Answer, Purpose
 
 
 class Preprocessing(Struct, frozen=True):
@@ -33,6 +33,8 @@ class Image(Struct, array_like=True):
     id: str
     pixels: bytes = b""  # [height, width, 3] uint8
     features: dict[str, bytes] = {}  # fp32, which spare encoding an image a second time
+    filename: str | None = None
+    thumbnail: bytes = b""  # a JPEG
 
 
 def pixel_prefix(task: str) -> str:
@@ -53,6 +55,7 @@ class Classify(Job):
     images: list[Image]
     top_k: int = 5
     learn: bool = True
+    listed: bool = False  # whether the answers go into the task's history
     explain: bool = False
     snapshot: str | None = None
     among: list[str] | None = None  # score as if these were the only classes
@@ -72,8 +75,37 @@ class AddExamples(Job):
 
 
 class GiveFeedback(Job):
+    labels: dict[str, Label]  # by image id
+
+
+class TakeLabelBack(Job):
     image_id: str
-    label: Label
+
+
+class Filters(Struct):
+    """Each that is given must hold."""
+
+    label: str | None = None
+    none: bool | None = None
+    doubtful: bool | None = None
+    changed: bool | None = None
+    labelled: bool | None = None
+    holdout: bool | None = None
+
+
+class ListImages(Job):
+    limit: int
+    before: str | None = None
+    filters: Filters = msgspec.field(default_factory=Filters)
+
+
+class Suggest(Job):
+    count: int
+    purpose: Purpose = "teach"
+
+
+class MakeReport(Job):
+    pass
 
 
 class ForgetImage(Job):
@@ -110,7 +142,7 @@ class RestoreSnapshot(Job):
     keep_labels: bool = False
 
 
-LabelJob = AddExamples | GiveFeedback
+LabelJob = AddExamples | GiveFeedback | TakeLabelBack | ListImages | Suggest | MakeReport
 ControlJob = (
     ForgetImage
     | CreateTask

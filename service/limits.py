@@ -26,6 +26,10 @@ TASKS = 1_000
 SNAPSHOTS = 100  # per task
 AUTOMATIC_SNAPSHOTS = 20  # besides those; the oldest gives way
 LABELS = 20_000  # per task
+RECENT_IMAGES = 1_024  # of a task's stream that it lists, whatever its buffer keeps
+SUGGESTIONS = 200  # per request
+SUGGESTED_IMAGES = 512  # per task, that are kept for their labels
+IMAGES_PER_PAGE = 500
 
 
 def check_labels(count: int) -> None:

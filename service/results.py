@@ -4,6 +4,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+Purpose = Literal["teach", "measure", "recheck"]
+
 
 class Candidate(TypedDict):
     label: str
@@ -80,3 +82,115 @@ class SnapshotInfo(TypedDict):
     bytes: int
     checksum: str
     automatic: NotRequired[bool]  # it keeps what a restore replaced
+
+
+class GivenAnswer(TypedDict):
+    """What the image's sender was last told."""
+
+    label: str | None
+    score: float
+    time: str
+
+
+class UserLabel(TypedDict):
+    label: str | None
+    holdout: bool
+
+
+class ListedImage(TypedDict):
+    """`label`, `score` and `top` are the current version's, if the image is `held`."""
+
+    image_id: str
+    filename: str | None
+    label: str | None
+    score: float
+    top: list[Candidate]
+    zero_shot: Candidate
+    answered: GivenAnswer | None
+    example: UserLabel | None
+    held: bool  # whether feedback can label it
+    thumbnail: bool
+
+
+class ImagePage(TypedDict):
+    version: int
+    total: int  # whatever the filters
+    next: str | None
+    images: list[ListedImage]
+
+
+class Suggestions(TypedDict):
+    purpose: Purpose
+    version: int
+    suggestions: list[ListedImage]
+
+
+class Stretch(TypedDict):
+    """Consecutive answers, with their mean scores."""
+
+    answers: int
+    changed: int
+    score: float
+    zero_shot_score: float
+
+
+class Stats(TypedDict):
+    """The answers given since the last reset or restore."""
+
+    answers: int
+    per_class: dict[str, int]
+    zero_shot_per_class: dict[str, int]
+    none: int
+    changed: int  # from zero-shot's
+    confidence: list[int]  # ten bins of the score
+    series: list[Stretch]  # the whole stream, oldest first
+
+
+class Share(TypedDict):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class ClassReport(TypedDict):
+    label: str | None
+    images: int
+    precision: Share | None
+    recall: Share | None
+
+
+class Confusion(TypedDict):
+    label: str | None
+    answer: str | None
+    images: int
+
+
+class Acceptance(TypedDict):
+    """Answers that score `threshold` or more are proven to have that `precision`."""
+
+    precision: float
+    threshold: float | None
+    share: float | None  # of all images
+    images_needed: int  # the smallest holdout that could prove it
+
+
+class CurvePoint(TypedDict):
+    threshold: float
+    share: float
+    precision: float
+
+
+class Report(TypedDict):
+    task: str
+    version: int
+    images: int
+    enough: bool
+    notes: list[str]
+    accuracy: Share | None
+    zero_shot_accuracy: Share | None
+    classes: list[ClassReport]
+    confusions: list[Confusion]
+    acceptance: list[Acceptance]
+    curve: list[CurvePoint]

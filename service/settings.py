@@ -57,6 +57,7 @@ class Settings(BaseSettings):
     learner_share: float = Field(0.15, gt=0, lt=1)
     task_cache_mb: int = Field(768, ge=1)
     pixel_cache_mb: int = Field(512, ge=0)
+    thumbnail_cache_mb: int = Field(128, ge=0)
 
     request_timeout: float = Field(300, gt=0)
     client_timeout: float = Field(20, gt=0)

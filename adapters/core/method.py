@@ -22,6 +22,7 @@ class Options(BaseModel):
 
     # By default it depends on the number of classes.
     buffer_size: int | None = Field(None, ge=16, le=retention.MAX_SIZE)
+    keep_thumbnails: bool = False  # in a service's store, and not only in its memory
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from clipshift.service.api.routes import (
     classes,
     classify,
     huggingface,
+    images,
     labels,
     probes,
     snapshots,
@@ -58,7 +59,7 @@ def create_app(
         openapi_url="/openapi.json",
     )
     app.state.backend = Backend(settings, records, broker, recognises)
-    for routes in (tasks, classes, classify, labels, snapshots, huggingface):
+    for routes in (tasks, classes, classify, images, labels, snapshots, huggingface):
         app.include_router(routes.router, responses=openapi.FROM_TASK_ROUTES)
     app.include_router(probes.router)
     add_pages(app)

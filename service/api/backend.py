@@ -18,8 +18,10 @@ from clipshift.service.broker import Broker, Lane
 from clipshift.service.errors import ServiceError
 from clipshift.service.settings import Settings
 from clipshift.service.store import Records, TaskRecord
+from clipshift.service.thumbnails import Thumbnails
 
 CHECK_INTERVAL = 0.5  # seconds between looks at whether a caller and the workers are still there
+LEARNING_PATIENCE = 5  # seconds for which a call waits for the learning that is due
 NO_WORKER = "No worker is running. It may still be loading its model."
 
 # By task id and image id: whether a worker in this process can answer without the pixels.
@@ -34,6 +36,7 @@ class Backend:
     ) -> None:
         self.settings, self.records, self.broker = settings, records, broker
         self.recognises = recognises
+        self.thumbnails = Thumbnails(broker, records.store, settings)
         self._recent: TTLCache[str, list[jobs.WorkerInfo]] = TTLCache(1, CHECK_INTERVAL)
         self._admitted: Counter[str] = Counter()  # images, by task
         self._queued: Counter[str] = Counter()

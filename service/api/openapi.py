@@ -25,6 +25,7 @@ key, send it as `Authorization: Bearer <key>`.
 _TAGS = {
     "tasks": "A task is a list of classes, and what has been learned about them.",
     "classify": "Get answers, and teach the task.",
+    "images": "What a task has been sent, by any client, and how it answered.",
     "labels": "Optional labelled images: to learn from, or to measure on.",
     "snapshots": "Name, export, import and restore versions.",
     "hugging face": "For clients of the zero-shot-image-classification task.",
@@ -43,7 +44,7 @@ _MEANINGS = {
     400: "The body cannot be read.",
     401: "The key is missing or wrong.",
     403: "This key or origin may not use the route.",
-    404: "There is no such task, snapshot or image.",
+    404: "There is no such task, snapshot, image or label.",
     408: "The body stopped coming, or came too slowly.",
     409: "The request conflicts with what is stored.",
     410: "The task no longer holds the image.",

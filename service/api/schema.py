@@ -1,8 +1,9 @@
 """The bodies of requests and replies, from which the OpenAPI document is made."""
 
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, with_config
+from fastapi import Body
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, JsonValue, Tag, with_config
 from typing_extensions import TypedDict
 
 from clipshift.service import limits
@@ -31,6 +32,13 @@ class NewTask(TaskSpec):
     model_config = _example(id="pets", classes=["cat", "dog"], template="a photo of a {}.")
 
     id: Identifier | None = None
+    keep_thumbnails: bool = Field(False, description="Short for the option of that name.")
+
+    def spec(self) -> dict[str, Any]:
+        fields = self.model_dump(exclude={"id", "keep_thumbnails"})
+        if self.keep_thumbnails:
+            fields["options"]["keep_thumbnails"] = True
+        return fields
 
 
 class TaskChange(Strict):
@@ -102,6 +110,26 @@ class Feedback(Strict):
     image_id: Name
     label: Name | None
     holdout: bool | None = Field(None, description="By default, as the image already is.")
+
+
+# Told apart by their kind, so that a fault is reported for the one that was meant.
+FeedbackBody = Annotated[
+    Annotated[Feedback, Tag("[one]")]
+    | Annotated[list[Feedback], Field(min_length=1, max_length=limits.LABELS), Tag("[list]")],
+    Body(),
+    Discriminator(lambda given: "[list]" if isinstance(given, list) else "[one]"),
+]
+
+
+class ImageQuery(Strict):
+    limit: int = Field(60, ge=1, le=limits.IMAGES_PER_PAGE)
+    before: Name | None = Field(None, description="The `next` of the page before.")
+    label: Name | None = Field(None, description="Only images whose answer is this class.")
+    none: bool | None = Field(None, description='Whether the answer is "none of these".')
+    doubtful: bool | None = Field(None, description="Whether it is unlabelled and unsure.")
+    changed: bool | None = Field(None, description="Whether the answer differs from zero-shot's.")
+    labelled: bool | None = None
+    holdout: bool | None = None
 
 
 class NewSnapshot(Strict):

@@ -31,7 +31,14 @@ _THREADS = min(16, usable_cores())
 # Images that wait for memory hold only their own lane's threads, and none that probes need.
 _decoders = {lane: ThreadPoolExecutor(_THREADS, "decode") for lane in budget.LANES}
 
-Known = Callable[[str], bool] | None  # whether the image with this id needs no decoding
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to make of a request's files."""
+
+    recipe: jobs.Preprocessing
+    thumbnails: bool = False
+    known: Callable[[str], bool] | None = None  # whether the image with this id needs no decoding
 
 
 @dataclass(frozen=True)
@@ -39,22 +46,25 @@ class Upload:
     content: bytes | str  # text is base64 or a data URI
     filename: str | None = None
 
-    async def decode(self, recipe: jobs.Preprocessing, known: Known) -> jobs.Image | ServiceError:
+    async def decode(self, wanted: Wanted) -> jobs.Image | ServiceError:
         try:
-            started = _decoders[budget.LANES[0]].submit(self._start, recipe, known)
+            started = _decoders[budget.LANES[0]].submit(self._start, wanted)
             outcome = await asyncio.wrap_future(started)
-            return await asyncio.wrap_future(outcome) if isinstance(outcome, Future) else outcome
+            image = await asyncio.wrap_future(outcome) if isinstance(outcome, Future) else outcome
         except ServiceError as error:
             return error
+        if name := (self.filename or "")[-limits.NAME_CHARACTERS :]:
+            image.filename = name.encode(errors="replace").decode()
+        return image
 
-    def _start(self, recipe: jobs.Preprocessing, known: Known) -> jobs.Image | Future[jobs.Image]:
+    def _start(self, wanted: Wanted) -> jobs.Image | Future[jobs.Image]:
         """Decodes a small image at once, and hands a larger one on."""
         data = _from_base64(self.content) if isinstance(self.content, str) else self.content
-        if known and known(image_id := identify(data)):
+        if wanted.known and wanted.known(image_id := identify(data)):
             return jobs.Image(image_id)
         if (lane := decoding.lane_of(data)) is budget.LANES[0]:
-            return decoding.decode(data, recipe)
-        return _decoders[lane].submit(decoding.decode, data, recipe)
+            return decoding.decode(data, wanted.recipe, wanted.thumbnails)
+        return _decoders[lane].submit(decoding.decode, data, wanted.recipe, wanted.thumbnails)
 
 
 def _from_base64(text: str) -> bytes:
@@ -67,25 +77,23 @@ def _from_base64(text: str) -> bytes:
         raise ServiceError("invalid_image", "The image is not valid base64.") from error
 
 
-async def decode_each(
-    uploads: Sequence[Upload], recipe: jobs.Preprocessing, known: Known = None
-) -> list[jobs.Image | ServiceError]:
+async def decode_each(uploads: Sequence[Upload], wanted: Wanted) -> list[jobs.Image | ServiceError]:
     # A request queues only enough to fill the threads, so that others get in between its images.
     queued = asyncio.Semaphore(2 * _THREADS)
 
     async def decode(upload: Upload) -> jobs.Image | ServiceError:
         async with queued:
-            return await upload.decode(recipe, known)
+            return await upload.decode(wanted)
 
     with metrics.STAGE_SECONDS.labels("decode").time():
         return await asyncio.gather(*map(decode, uploads))
 
 
 async def decode_all(
-    uploads: Sequence[Upload], recipe: jobs.Preprocessing, known: Known = None
+    uploads: Sequence[Upload], wanted: Wanted
 ) -> tuple[dict[int, jobs.Image], list[ImageFailure]]:
     """The good images by their index, and a result for each bad one."""
-    decoded = await decode_each(uploads, recipe, known)
+    decoded = await decode_each(uploads, wanted)
     good = {index: item for index, item in enumerate(decoded) if isinstance(item, jobs.Image)}
     return good, [
         ImageFailure(index=index, filename=uploads[index].filename, error=problem(item))

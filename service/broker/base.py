@@ -13,6 +13,14 @@ class Lane(StrEnum):
     CONTROL = "control"
 
 
+class Pool(StrEnum):
+    """Pictures in memory. Each kind has its own budget, so that none pushes out another."""
+
+    INPUTS = "pixels"  # as a model sees them
+    PASSING = "thumbnails"  # of the stream
+    CHOSEN = "chosen"  # thumbnails of images that are labelled, or were suggested
+
+
 @dataclass(frozen=True)
 class Delivery:
     lane: Lane
@@ -45,11 +53,16 @@ class Broker(Protocol):
 
     def workers(self) -> dict[str, bytes]: ...
 
-    def keep_pixels(self, pixels: Mapping[str, bytes], budget: int) -> None:
+    def keep_pixels(
+        self, pixels: Mapping[str, bytes], budget: int, pool: Pool = Pool.INPUTS
+    ) -> None:
         """Remember pixels, forgetting the oldest beyond `budget` bytes."""
 
-    def pixels(self, keys: Iterable[str]) -> dict[str, bytes]: ...
+    def pixels(self, keys: Iterable[str], pool: Pool = Pool.INPUTS) -> dict[str, bytes]: ...
 
-    def drop_pixels(self, prefix: str) -> None: ...
+    def has_pixels(self, keys: Iterable[str], pool: Pool) -> set[str]:
+        """Those of the keys that `pixels` would find."""
+
+    def drop_pixels(self, prefix: str, pool: Pool = Pool.INPUTS) -> None: ...
 
     def close(self) -> None: ...

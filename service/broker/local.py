@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from typing import cast
 
-from clipshift.service.broker.base import Delivery, Lane
+from clipshift.service.broker.base import Delivery, Lane, Pool
 
 
 class LocalBroker:
@@ -16,8 +16,8 @@ class LocalBroker:
         self._queues: dict[Lane, dict[Future[bytes], bytes]] = {lane: {} for lane in Lane}
         self._unanswered = dict.fromkeys(Lane, 0)
         self._workers: dict[str, bytes] = {}
-        self._pixels: OrderedDict[str, bytes] = OrderedDict()
-        self._pixel_bytes = 0
+        self._pixels = {pool: OrderedDict[str, bytes]() for pool in Pool}
+        self._pixel_bytes = dict.fromkeys(Pool, 0)
 
     def submit(self, lane: Lane, body: bytes) -> Future[bytes]:
         def withdraw(future: Future[bytes]) -> None:
@@ -57,22 +57,31 @@ class LocalBroker:
     def workers(self) -> dict[str, bytes]:
         return self._workers.copy()
 
-    def keep_pixels(self, pixels: Mapping[str, bytes], budget: int) -> None:
+    def keep_pixels(
+        self, pixels: Mapping[str, bytes], budget: int, pool: Pool = Pool.INPUTS
+    ) -> None:
+        kept = self._pixels[pool]
         with self._changed:
-            for key in [key for key in pixels if key not in self._pixels]:
-                self._pixels[key] = pixels[key]
-                self._pixel_bytes += len(pixels[key])
-            while self._pixel_bytes > budget:
-                self._pixel_bytes -= len(self._pixels.popitem(last=False)[1])
+            for key in [key for key in pixels if key not in kept]:
+                kept[key] = pixels[key]
+                self._pixel_bytes[pool] += len(pixels[key])
+            while self._pixel_bytes[pool] > budget:
+                self._pixel_bytes[pool] -= len(kept.popitem(last=False)[1])
 
-    def pixels(self, keys: Iterable[str]) -> dict[str, bytes]:
+    def pixels(self, keys: Iterable[str], pool: Pool = Pool.INPUTS) -> dict[str, bytes]:
+        kept = self._pixels[pool]
         with self._changed:
-            return {key: self._pixels[key] for key in keys if key in self._pixels}
+            return {key: kept[key] for key in keys if key in kept}
 
-    def drop_pixels(self, prefix: str) -> None:
+    def has_pixels(self, keys: Iterable[str], pool: Pool) -> set[str]:
+        return set(self.pixels(keys, pool))
+
+    def drop_pixels(self, prefix: str, pool: Pool = Pool.INPUTS) -> None:
+        kept = self._pixels[pool]
         with self._changed:
-            for key in [key for key in self._pixels if key.startswith(prefix)]:
-                self._pixel_bytes -= len(self._pixels.pop(key))
+            for key in [key for key in kept if key.startswith(prefix)]:
+                self._pixel_bytes[pool] -= len(kept.pop(key))
 
     def close(self) -> None:
-        self.drop_pixels("")
+        for pool in Pool:
+            self.drop_pixels("", pool)

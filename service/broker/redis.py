@@ -12,18 +12,18 @@ from typing import NamedTuple, cast
 from redis import RedisError, ResponseError
 
 from clipshift.service import redis_pieces
-from clipshift.service.broker.base import Delivery, Lane
+from clipshift.service.broker.base import Delivery, Lane, Pool
 from clipshift.service.broker.presence import Presence
 from clipshift.service.errors import ServiceError, unavailable_on
 from clipshift.service.redis_client import connect
 
 GROUP = "workers"
-PIXELS = ["clipshift:pixels", "clipshift:pixels:order", "clipshift:pixels:tally"]
+PIXELS = {pool: [f"clipshift:{pool}{part}" for part in ("", ":order", ":tally")] for pool in Pool}
 REPLY_LIFETIME = 60  # seconds for which the replies to a dead API process linger
 RECLAIM_INTERVAL = 1.0
 TICKET_BYTES = 16
 
-# Both scripts take PIXELS as their keys.
+# Both scripts take a pool's PIXELS as their keys.
 _FORGET = """
 local function forget(key)
     redis.call('HINCRBY', KEYS[3], 'bytes', 0 - redis.call('HSTRLEN', KEYS[1], key))
@@ -224,18 +224,27 @@ class RedisBroker:
         return self._presence.workers()
 
     @_guarded
-    def keep_pixels(self, pixels: Mapping[str, bytes], budget: int) -> None:
-        self._keep_pixels(PIXELS, [budget, *(part for pair in pixels.items() for part in pair)])
+    def keep_pixels(
+        self, pixels: Mapping[str, bytes], budget: int, pool: Pool = Pool.INPUTS
+    ) -> None:
+        pairs = (part for pair in pixels.items() for part in pair)
+        self._keep_pixels(PIXELS[pool], [budget, *pairs])
 
     @_guarded
-    def pixels(self, keys: Iterable[str]) -> dict[str, bytes]:
+    def pixels(self, keys: Iterable[str], pool: Pool = Pool.INPUTS) -> dict[str, bytes]:
         keys = list(keys)
-        values = self._redis.hmget(PIXELS[0], keys) if keys else []
+        values = self._redis.hmget(PIXELS[pool][0], keys) if keys else []
         return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
     @_guarded
-    def drop_pixels(self, prefix: str) -> None:
-        self._drop_pixels(PIXELS, [prefix])
+    def has_pixels(self, keys: Iterable[str], pool: Pool) -> set[str]:
+        keys = list(keys)
+        places = self._redis.zmscore(PIXELS[pool][1], keys) if keys else []
+        return {key for key, place in zip(keys, places, strict=True) if place is not None}
+
+    @_guarded
+    def drop_pixels(self, prefix: str, pool: Pool = Pool.INPUTS) -> None:
+        self._drop_pixels(PIXELS[pool], [prefix])
 
     def close(self) -> None:
         self._closed.set()

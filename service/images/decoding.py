@@ -13,6 +13,7 @@ from clipshift.service.errors import ServiceError
 from clipshift.service.images import budget, colours, containers, formats, geometry, readers, tiff
 from clipshift.service.images.files import identify
 from clipshift.service.images.source import Source
+from clipshift.service.images.thumbnails import thumbnail
 from clipshift.service.jobs import Preprocessing
 
 Result = TypeVar("Result")
@@ -22,14 +23,15 @@ RECIPE = 3  # raise it when a file's pixels change: caches are keyed on it
 _SAID_OF_CUT_FILES = re.compile("truncated|not enough (image )?data|EOF", re.IGNORECASE)
 
 
-def decode(data: bytes, recipe: Preprocessing) -> jobs.Image:
+def decode(data: bytes, recipe: Preprocessing, with_thumbnail: bool = False) -> jobs.Image:
     """Waits while other threads have the memory that this image needs."""
 
-    def pixels_of(source: Source) -> bytes:
+    def pixels_of(source: Source) -> tuple[bytes, bytes]:
         with budget.lane_for(source.pixels).taking(source.memory):
-            return _render(source, recipe)
+            return _render(source, recipe, with_thumbnail)
 
-    return jobs.Image(identify(data), _read(data, pixels_of, geometry.least_side(recipe)))
+    pixels, small = _read(data, pixels_of, geometry.least_side(recipe))
+    return jobs.Image(identify(data), pixels, thumbnail=small)
 
 
 def check_is_image(data: bytes) -> None:
@@ -42,12 +44,14 @@ def lane_of(data: bytes) -> budget.Lane:
     return _read(data, lambda source: budget.lane_for(source.pixels))
 
 
-def _render(source: Source, recipe: Preprocessing) -> bytes:
+def _render(source: Source, recipe: Preprocessing, with_thumbnail: bool) -> tuple[bytes, bytes]:
     image, frame = geometry.turn_upright(source.load(), source.size, source.reduction)
     with closing(image):
         resized = geometry.resize(colours.flatten(image), frame, recipe)
         shown = colours.to_srgb(resized, image.info.get("icc_profile"))
-        return geometry.pad(shown, recipe).tobytes()
+        shape = (frame.width, frame.height) if recipe.resize_mode == "squash" else shown.size
+        small = thumbnail(shown, shape) if with_thumbnail else b""
+        return geometry.pad(shown, recipe).tobytes(), small
 
 
 def _read(data: bytes, use: Callable[[Source], Result], least_side: int = 1) -> Result:

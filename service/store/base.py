@@ -18,6 +18,11 @@ class Shelf(StrEnum):
     VIEWS = "views"  # format 1 kept features here
     SNAPSHOTS = "snapshots"  # name -> file
     SNAPSHOT_INFO = "snapshot_info"  # name -> what a listing shows
+    SIGHTINGS = "sightings"  # image id -> its file name, and the answer that it last got
+    RECENT = "recent"  # image id -> Entry: the stream's latest images, as they came
+    SUGGESTED = "suggested"  # image id -> Entry that waits for its label
+    THUMBNAILS = "thumbnails"  # image id -> JPEG, only for a task with `keep_thumbnails`
+    TALLY = "tally"  # counts of the answers given
 
 
 Writes = dict[Shelf, dict[str, bytes | None]]  # None deletes a key

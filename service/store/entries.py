@@ -12,3 +12,7 @@ class Entry(Struct, array_like=True):
 
 
 unpack = msgpack.Decoder(Entry).decode
+
+
+def restamped(entry: bytes, stamp: int) -> bytes:
+    return Entry(stamp, unpack(entry).features).pack()

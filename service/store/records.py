@@ -47,6 +47,8 @@ class TaskRecord(Struct, kw_only=True):
     frozen: bool = False
     images_seen: int = 0
     waiting: int = 0  # images in the inbox
+    sightings: int = 0  # images answered or given as examples, with repeats
+    next_trim: int = 0  # the count of sightings at which the oldest are dropped
     progress: Progress = field(default_factory=Progress)  # the buffer's
     changes: int = 0  # to the buffer; each has its entry in the journal
     revision: int = 0  # rises whenever the learner has something new to look at

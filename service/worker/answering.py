@@ -14,12 +14,13 @@ from clipshift.adapters.core import tensor_files
 from clipshift.adapters.core.features import Feature, Features
 from clipshift.adapters.core.version import Version
 from clipshift.adapters.encoders import Backbone
-from clipshift.service.jobs import Classified, Classify, Image
+from clipshift.service.jobs import Classified, Classify
 from clipshift.service.spec import TaskSpec, parse
-from clipshift.service.worker import inbox, metrics, snapshots
+from clipshift.service.worker import metrics, snapshots
 from clipshift.service.worker.answers import answer
 from clipshift.service.worker.catalog import Catalog
 from clipshift.service.worker.encoder import Encoder
+from clipshift.service.worker.intake import Intake
 
 T = TypeVar("T")
 Outcome = Classified | Exception
@@ -31,7 +32,7 @@ NO_TASK = ""  # under which requests that bring their own classes are cached
 class Answerer:
     catalog: Catalog
     encoder: Encoder
-    keep_pixels: Callable[[str, Sequence[Image]], None]
+    intake: Intake
 
     def __call__(self, jobs: Sequence[Classify]) -> Iterator[tuple[int, Outcome]]:
         """Each job's place and outcome, as soon as it has one. A job fails alone."""
@@ -106,24 +107,12 @@ class Answerer:
     def _finish(self, job: Classify, version: Version, features: Features) -> Classified:
         with metrics.STAGE_SECONDS.labels("score").time():
             answers = answer(version, features, job.top_k, job.explain, job.among)
-        if job.learn:
+        if job.learn or job.listed:
             with metrics.STAGE_SECONDS.labels("store").time():
-                self._take_in(job, features)
+                self.intake(job, features, answers)
         return Classified(
             version.number, answers, _by_image(features) if job.return_features else []
         )
-
-    def _take_in(self, job: Classify, features: Features) -> None:
-        task = self.catalog.published(job.task)
-        method, image_ids = task.method, [image.id for image in job.images]
-        if task.record.frozen:
-            return
-        if method.learns_from_stream and method.needs_pixels:
-            self.keep_pixels(job.task, job.images)
-        # A pinned snapshot may have answered, whose method needs other features.
-        if {feature.name for feature in method.features} != features.keys():
-            features = self.encoder.features(method, job.task, job.images)
-        inbox.take_in(self.catalog.records, job.task, task, image_ids, features)
 
 
 def _by_image(features: Features) -> list[dict[str, bytes]]:

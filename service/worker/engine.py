@@ -1,6 +1,5 @@
 """All that a worker can do, with no queue and no thread."""
 
-import contextlib
 import uuid
 from collections.abc import Sequence
 from typing import assert_never
@@ -8,15 +7,24 @@ from typing import assert_never
 import torch
 
 from clipshift.service import jobs
-from clipshift.service.broker import Broker
-from clipshift.service.errors import ServiceError
+from clipshift.service.broker import Broker, Pool
 from clipshift.service.limits import MB
 from clipshift.service.settings import Settings
-from clipshift.service.store import Records
-from clipshift.service.worker import labels, lifecycle, metrics, snapshots
+from clipshift.service.store import Records, TaskRecord, Writes
+from clipshift.service.thumbnails import Thumbnails
+from clipshift.service.worker import (
+    gallery,
+    labels,
+    lifecycle,
+    metrics,
+    report,
+    snapshots,
+    suggestions,
+)
 from clipshift.service.worker.answering import Answerer
 from clipshift.service.worker.catalog import Catalog
 from clipshift.service.worker.encoder import Archive, Encoder
+from clipshift.service.worker.intake import Intake
 from clipshift.service.worker.learner import Learner
 from clipshift.service.worker.models import Models
 from clipshift.service.worker.scheduler import Scheduler
@@ -36,7 +44,9 @@ class Engine:
         self.scheduler = Scheduler(settings.learner_share)
         self.catalog = Catalog(records, models, settings.task_cache_mb * MB)
         self.encoder = Encoder(archive)
-        self.classify = Answerer(self.catalog, self.encoder, self._keep_pixels)
+        self.thumbnails = Thumbnails(broker, records.store, settings)
+        self._intake = Intake(self.catalog, self.encoder, broker, self.thumbnails, settings)
+        self.classify = Answerer(self.catalog, self.encoder, self._intake)
         self.learner = Learner(
             self.id, self.catalog, self.encoder, self._pixels, broker.workers, self.scheduler.pause
         )
@@ -47,24 +57,41 @@ class Engine:
                 return lifecycle.create(self.catalog, job)
             case jobs.ChangeTask():
                 lifecycle.change(self.catalog, job)
+                if "keep_thumbnails" in (job.options or ()):
+                    self._shelve_thumbnails(job.task)
             case jobs.ResetTask():
                 lifecycle.reset(self.catalog, job)
                 self.broker.drop_pixels(jobs.pixel_prefix(job.task))
+                self.thumbnails.prune(job.task)
             case jobs.AddExamples():
                 if self.catalog.published(job.task).method.needs_pixels:
-                    self._keep_pixels(job.task, job.images)
+                    self._intake.keep_pixels(job.task, job.images)
                 labels.add_examples(self.catalog, self.encoder, job)
+                self.thumbnails.keep(job.task, job.images, Pool.CHOSEN)
             case jobs.GiveFeedback():
                 labels.give_feedback(self.catalog, job)
+                self.thumbnails.choose(job.task, job.labels)
+            case jobs.TakeLabelBack():
+                return labels.take_back(self.catalog, job)
+            case jobs.ListImages():
+                return gallery.page(self._gallery(job.task), job)
+            case jobs.Suggest():
+                return suggestions.suggest(self._gallery(job.task), job)
+            case jobs.MakeReport():
+                return report.make(self.catalog, job.task)
             case jobs.ForgetImage():
                 self.broker.drop_pixels(jobs.pixel_key(job.task, job.image_id))
+                self.thumbnails.drop(job.task, job.image_id)
                 return labels.forget(self.catalog, job)
             case jobs.TakeSnapshot():
                 return snapshots.take(self.catalog, job)
             case jobs.ImportSnapshot():
                 return snapshots.import_file(self.catalog, job)
             case jobs.RestoreSnapshot():
-                return snapshots.restore(self.catalog, job)
+                backup = snapshots.restore(self.catalog, job)
+                self.thumbnails.prune(job.task)
+                self._shelve_thumbnails(job.task)
+                return backup
             case _:
                 assert_never(job)
         return None
@@ -83,14 +110,17 @@ class Engine:
             return isinstance(error, torch.OutOfMemoryError)
         return True
 
-    def _keep_pixels(self, task_id: str, images: Sequence[jobs.Image]) -> None:
-        pixels = {
-            jobs.pixel_key(task_id, image.id): image.pixels for image in images if image.pixels
-        }
-        with contextlib.suppress(ServiceError):  # a full queue must still get its replies
-            self.broker.keep_pixels(pixels, self.settings.pixel_cache_mb * MB)
-        if self.records.store.head(task_id) is None:  # deleted meanwhile
-            self.broker.drop_pixels(jobs.pixel_prefix(task_id))
+    def _gallery(self, task_id: str) -> gallery.Gallery:
+        return gallery.Gallery(self.catalog, self.thumbnails, task_id)
+
+    def _shelve_thumbnails(self, task_id: str) -> None:
+        """Make the store follow the task's option, which may just have changed."""
+
+        def commit(_: TaskRecord, writes: Writes) -> None:
+            keeps = self.catalog.published(task_id).method.options.keep_thumbnails
+            self.thumbnails.shelve(task_id, keeps, writes)
+
+        self.records.edit(task_id, commit, costly=True)
 
     def _pixels(self, task_id: str, image_ids: Sequence[str]) -> dict[str, bytes]:
         keys = {image_id: jobs.pixel_key(task_id, image_id) for image_id in image_ids}

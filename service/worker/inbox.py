@@ -2,35 +2,31 @@
 
 from collections.abc import Sequence
 
-from clipshift.adapters.core.features import Features, Images
+from clipshift.adapters.core.features import Images
+from clipshift.adapters.core.method import Method
 from clipshift.service import limits
 from clipshift.service.store import Records, Shelf, TaskRecord, Writes, entries
-from clipshift.service.worker.catalog import Published
 from clipshift.service.worker.shelves import pack_images
 
 
 def take_in(
-    records: Records, task_id: str, task: Published, image_ids: Sequence[str], features: Features
+    records: Records,
+    task_id: str,
+    method: Method,
+    arrivals: Images,
+    record: TaskRecord,
+    writes: Writes,
 ) -> None:
-    arrivals, size = Images.of(image_ids, features), task.method.buffer_size
-
-    def append(record: TaskRecord, writes: Writes) -> None:
-        if record.frozen or record.origin != task.record.origin:
-            return
-        shelves = (Shelf.INBOX, Shelf.IMAGES)
-        new = arrivals.without(
-            i for s in shelves for i in records.store.read(task_id, s, image_ids)
-        )
-        if len(new) and task.method.learns_from_stream:
-            writes[Shelf.INBOX] |= pack_images(new.stamped(record.images_seen))
-            record.waiting += len(new)
-            record.revision += 1
-        record.images_seen += len(new)
-        # The learner could keep no more than a buffer's worth. The slack spreads the cost of this.
-        if record.waiting > size + max(limits.IMAGES_PER_REQUEST, size // 8):
-            _drop_oldest(records, task_id, max(size, len(new)), record, writes)
-
-    records.edit(task_id, append)
+    shelves, size = (Shelf.INBOX, Shelf.IMAGES), method.buffer_size
+    new = arrivals.without(i for s in shelves for i in records.store.read(task_id, s, arrivals.ids))
+    if len(new) and method.learns_from_stream:
+        writes[Shelf.INBOX] |= pack_images(new.stamped(record.images_seen))
+        record.waiting += len(new)
+        record.revision += 1
+    record.images_seen += len(new)
+    # The learner could keep no more than a buffer's worth. The slack spreads the cost of this.
+    if record.waiting > size + max(limits.IMAGES_PER_REQUEST, size // 8):
+        _drop_oldest(records, task_id, max(size, len(new)), record, writes)
 
 
 def replace(

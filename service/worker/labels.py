@@ -1,4 +1,4 @@
-"""Users' labels: examples, feedback, and forgetting an image."""
+"""Users' labels: examples, feedback, taking one back, and forgetting an image."""
 
 from collections.abc import Callable, Mapping
 
@@ -8,13 +8,16 @@ from clipshift.adapters.core.buffer import Buffer
 from clipshift.adapters.core.features import Images
 from clipshift.adapters.core.labels import Label
 from clipshift.adapters.core.update import has_nothing_to_learn
+from clipshift.adapters.core.version import Version
 from clipshift.service import limits
 from clipshift.service.errors import ServiceError
-from clipshift.service.jobs import AddExamples, ForgetImage, GiveFeedback
+from clipshift.service.jobs import AddExamples, ForgetImage, GiveFeedback, TakeLabelBack
 from clipshift.service.store import Shelf, TaskRecord, Writes, entries
 from clipshift.service.worker import inbox, snapshots
 from clipshift.service.worker.catalog import Catalog, Published
 from clipshift.service.worker.encoder import Encoder
+from clipshift.service.worker.history import History
+from clipshift.service.worker.intake import to_store
 from clipshift.service.worker.lifecycle import Rewrite, rewrite
 from clipshift.service.worker.shelves import pack_images
 
@@ -24,23 +27,63 @@ def add_examples(catalog: Catalog, encoder: Encoder, job: AddExamples) -> None:
     labels = dict(zip(image_ids, job.labels, strict=True))
     _check_known(task, labels)
     sent = pack_images(Images.of(image_ids, encoder.features(task.method, job.task, job.images)))
-    _store(catalog, job.task, task, labels, lambda _: sent)
+
+    def note(record: TaskRecord, writes: Writes) -> None:
+        History(catalog.records.store, job.task).note_examples(job.images, record, writes)
+        writes[Shelf.THUMBNAILS] |= to_store(task, job.images)
+
+    _store(catalog, job.task, task, labels, lambda _: sent, note)
 
 
 def give_feedback(catalog: Catalog, job: GiveFeedback) -> None:
-    def waiting(image_ids: set[str]) -> dict[str, bytes]:
-        # In the order in which an image moves, so that it cannot slip between the two reads.
-        found = catalog.records.store.read(job.task, Shelf.INBOX, image_ids)
-        found |= catalog.records.store.read(job.task, Shelf.IMAGES, image_ids - found.keys())
-        if len(found) < len(image_ids):
+    def held(image_ids: set[str]) -> dict[str, bytes]:
+        found = History(catalog.records.store, job.task).find(image_ids)
+        if gone := sorted(image_ids - found.keys()):
             raise ServiceError(
                 "image_gone",
-                "The task holds no such image_id. "
-                f"Send the image to POST /tasks/{job.task}/examples.",
+                f"The task holds no image with the image_id {', '.join(gone[:10])}, so no label "
+                f"was kept. Send the image itself to POST /tasks/{job.task}/examples.",
             )
         return found
 
-    _store(catalog, job.task, catalog.published(job.task), {job.image_id: job.label}, waiting)
+    _store(catalog, job.task, catalog.published(job.task), job.labels, held)
+
+
+def take_back(catalog: Catalog, job: TakeLabelBack) -> Label:
+    records, image_id = catalog.records, job.image_id
+
+    def commit(record: TaskRecord, writes: Writes) -> Label:
+        if not (label := records.labels(job.task, [image_id]).get(image_id)):
+            raise ServiceError("label_not_found", f"The task has no label for {image_id!r}.")
+        writes[Shelf.LABELS][image_id] = None
+        # As the stream's newest, or one that was labelled long ago would age out at once.
+        for entry in records.store.read(job.task, Shelf.IMAGES, [image_id]).values():
+            writes[Shelf.IMAGES][image_id] = entries.restamped(entry, record.progress.images)
+        record.progress = record.progress.plus(labels=1)
+        record.revision += 1
+        return label
+
+    if not (label := records.edit(job.task, commit)).holdout:
+        _drop_untaught_prompt(catalog, job.task)
+    return label
+
+
+def _drop_untaught_prompt(catalog: Catalog, task_id: str) -> None:
+    """Steps on a label cannot be taken back one by one, but the last example takes them all."""
+    task = catalog.published(task_id)
+    taught = any(not label.holdout for label in catalog.records.labels(task_id).values())
+    if task.version.state.steps and not (taught or task.record.frozen):
+        rewrite(
+            catalog,
+            task_id,
+            lambda old, _: Rewrite(
+                old.spec, Version.first(old.method), lambda same: same, _nothing
+            ),
+        )
+
+
+def _nothing(record: TaskRecord, writes: Writes) -> None:
+    pass
 
 
 def _check_known(task: Published, labels: Mapping[str, Label]) -> None:
@@ -58,6 +101,7 @@ def _store(
     task: Published,
     labels: Mapping[str, Label],
     find: Callable[[set[str]], Mapping[str, bytes]],
+    finish: Callable[[TaskRecord, Writes], None] = _nothing,
 ) -> None:
     """`find` gives the entries of the images that the buffer lacks."""
     records = catalog.records
@@ -74,12 +118,13 @@ def _store(
         lacking = labels.keys() - records.store.read(task_id, Shelf.IMAGES, labels).keys()
         found = find(lacking)
         for image_id in lacking:
-            features = entries.unpack(found[image_id]).features
-            writes[Shelf.IMAGES][image_id] = entries.Entry(record.progress.images, features).pack()
+            entry = entries.restamped(found[image_id], record.progress.images)
+            writes[Shelf.IMAGES][image_id] = entry
         if changed := dict(labels.items() - old.items()):
             writes[Shelf.LABELS] |= {i: json.encode(label) for i, label in changed.items()}
             record.progress = record.progress.plus(labels=len(changed))
             record.revision += 1
+        finish(record, writes)
 
     records.edit(task_id, commit)
 
@@ -88,7 +133,7 @@ def forget(catalog: Catalog, job: ForgetImage) -> list[str]:
     """Returns the names of the snapshots that still hold the image."""
     records, image_id = catalog.records, job.image_id
     holders = snapshots.holding(records, job.task, image_id)
-    if not any(records.store.read(job.task, s, [image_id]) for s in (Shelf.INBOX, Shelf.IMAGES)):
+    if not (history := History(records.store, job.task)).has(image_id):
         if holders:
             return holders
         raise ServiceError("image_not_found", f"The task holds no image {image_id!r}.")
@@ -98,6 +143,7 @@ def forget(catalog: Catalog, job: ForgetImage) -> list[str]:
 
     def finish(record: TaskRecord, writes: Writes) -> None:
         inbox.remove(records, job.task, [image_id], record, writes)
+        history.forget(image_id, writes)
 
     def plan(old: Published, buffer: Buffer) -> Rewrite:
         state = old.version.state.without(image_id)

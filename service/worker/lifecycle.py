@@ -21,6 +21,7 @@ from clipshift.service.store import Document, Shelf, TaskRecord, Writes
 from clipshift.service.store.records import HOPEFUL_ATTEMPTS, busy, new_token
 from clipshift.service.worker import inbox, status
 from clipshift.service.worker.catalog import Catalog, Published
+from clipshift.service.worker.history import History
 from clipshift.service.worker.models import filled_in
 from clipshift.service.worker.shelves import pack_images, pack_state, write_buffer, write_spec
 
@@ -75,7 +76,8 @@ def change(catalog: Catalog, job: ChangeTask) -> None:
         )
         return filled_in(spec, method), method
 
-    def finish(record: TaskRecord, _: Writes) -> None:
+    def finish(record: TaskRecord, writes: Writes) -> None:
+        History(catalog.records.store, job.task).merge(job.merge, writes)
         if job.frozen is not None:
             record.set_frozen(job.frozen)
 
@@ -121,6 +123,7 @@ def reset(catalog: Catalog, job: ResetTask) -> None:
             # Labelled images are stamped anew, as the oldest.
             kept = catalog.buffer(job.task, record).labelled_only()
             writes[Shelf.IMAGES] |= pack_images(kept.images)
+            History(catalog.records.store, job.task).clear(kept.labels, writes)
 
         return Rewrite(old.spec, Version.first(old.method), Buffer.labelled_only, finish)
 

@@ -19,6 +19,7 @@ from clipshift.service.store import Records, Shelf, TaskRecord, Writes
 from clipshift.service.store.records import new_token, remove_snapshot
 from clipshift.service.worker import inbox
 from clipshift.service.worker.catalog import Catalog, Published
+from clipshift.service.worker.history import History
 from clipshift.service.worker.lifecycle import Rewrite, rewrite
 from clipshift.service.worker.models import filled_in
 from clipshift.service.worker.shelves import pack_images
@@ -67,7 +68,8 @@ def restore(catalog: Catalog, job: RestoreSnapshot) -> str:
                 remove_snapshot(info["name"], writes)
             inbox.replace(records, job.task, saved.pending, record, writes)
             # All of them, since one that the task also holds may have another stamp there.
-            writes[Shelf.IMAGES] |= pack_images(restored(replaced.buffer).images)
+            writes[Shelf.IMAGES] |= pack_images(held := restored(replaced.buffer).images)
+            History(records.store, job.task).clear([*held.ids, *saved.pending.ids], writes)
 
         spec = filled_in(TaskSpec.model_validate(saved.spec), method)
         return Rewrite(spec, version, restored, finish)

@@ -9,6 +9,7 @@ from clipshift.adapters.core.version import Version
 from clipshift.adapters.wording import advice_on_names
 from clipshift.service.results import Advice, BufferStatus, Holdout, Status, Withheld
 from clipshift.service.store import Document
+from clipshift.service.worker.next_step import next_step
 
 
 def describe(version: Version, review: Review, withheld: Objection | None) -> dict[str, bytes]:
@@ -47,4 +48,5 @@ def _advice(version: Version, review: Review) -> list[Advice]:
             "task no longer has, and so neither teach nor count in its accuracy. If the class was "
             "renamed, merge its old id into the new one."
         )
+    advice |= next_step(version, review)
     return [Advice(code=code, message=message) for code, message in advice.items()]

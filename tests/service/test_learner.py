@@ -76,7 +76,7 @@ def test_an_image_labelled_while_it_is_being_evicted_stays(task, monkeypatch):
 
     def label_then_learn(*arguments):
         for image in old:
-            task.engine.control(jobs.GiveFeedback(image.id, Label("cat", True), task=task.id))
+            task.engine.control(jobs.GiveFeedback({image.id: Label("cat", True)}, task=task.id))
         return learn(*arguments)
 
     monkeypatch.setattr(UPL, "learn", label_then_learn)

@@ -38,7 +38,8 @@ def test_every_json_body_has_an_example_and_every_example_is_valid(document, ope
     schemas = document["components"]["schemas"]
     for operation in operations:
         if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
-            assert schemas[body["schema"]["$ref"].rpartition("/")[2]]["examples"]
+            first = body["schema"].get("oneOf", [body["schema"]])[0]
+            assert schemas[first["$ref"].rpartition("/")[2]]["examples"]
     for name, described in schemas.items():
         for example in described.get("examples", []):
             TypeAdapter(getattr(schema, name)).validate_python(example)

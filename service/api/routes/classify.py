@@ -3,6 +3,7 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 from msgspec import json
+from msgspec.structs import replace
 
 from clipshift.service import jobs
 from clipshift.service.api import metrics, uploads
@@ -54,8 +55,10 @@ async def classify_uploads(
     recognises = call.backend.recognises
     # A pinned snapshot may need other features than the task.
     known = partial(recognises, options.task) if recognises and not options.snapshot else None
+    thumbnails = call.backend.thumbnails.wanted and options.adapt != "off"
+    wanted = uploads.Wanted(model.preprocessing, thumbnails, known)
     with call.backend.admit(options.task, len(images)):
-        good, failures = await uploads.decode_all(images, model.preprocessing, known)
+        good, failures = await uploads.decode_all(images, wanted)
         answered = jobs.Classified(record.version, [])
         if good:
             answered = await _answer(call, options, list(good.values()))
@@ -81,6 +84,7 @@ async def _answer(
         explain=options.explain,
         snapshot=options.snapshot,
         learn=options.adapt != "off",
+        listed=options.adapt == "background",
         return_features=options.adapt == "before",
     )
     with metrics.STAGE_SECONDS.labels("worker").time():
@@ -91,8 +95,8 @@ async def _answer(
         await call.settle(options.task)
     # Whichever worker answers this time, it need not encode the images again.
     job.images = [
-        jobs.Image(image.id, features=features)
+        replace(image, pixels=b"", features=features)
         for image, features in zip(images, answered.features, strict=True)
     ]
-    job.learn = job.return_features = False
+    job.learn, job.listed, job.return_features = False, True, False
     return await call.classify(job)

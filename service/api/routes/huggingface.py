@@ -38,7 +38,7 @@ async def hf_task(task_id: str, call: Calling) -> list[Candidate]:
     model = await call.backend.model_for(await call.backend.record(task_id))
     request = await uploads.read_json(call.request, HfTaskRequest)
     asked = await _by_class_id(call, task_id, request.parameters.candidate_labels or [])
-    ranked = await _rank(call, request.inputs, model, task=task_id, among=list(asked))
+    ranked = await _rank(call, request.inputs, model, task=task_id, among=list(asked), listed=True)
     return [Candidate(label=asked.get(c["label"], c["label"]), score=c["score"]) for c in ranked]
 
 
@@ -65,8 +65,10 @@ async def _rank(
     call: Call, inputs: str | HfImage, model: jobs.ModelInfo, **fields: Any
 ) -> list[Candidate]:
     upload = uploads.Upload(inputs if isinstance(inputs, str) else inputs.image)
+    thumbnails = call.backend.thumbnails.wanted and fields.get("listed", False)
+    wanted = uploads.Wanted(model.preprocessing, thumbnails)
     with call.backend.admit(fields["task"], 1):
-        (image,) = await uploads.decode_each([upload], model.preprocessing)
+        (image,) = await uploads.decode_each([upload], wanted)
         if isinstance(image, ServiceError):
             raise image
         job = jobs.Classify([image], top_k=limits.CLASSES, **fields)

@@ -1,23 +1,25 @@
-from fastapi import APIRouter, Request
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
 from starlette.concurrency import run_in_threadpool
 
 from clipshift.adapters.core.labels import Label
-from clipshift.service import jobs
+from clipshift.service import jobs, limits
 from clipshift.service.api import openapi, uploads
-from clipshift.service.api.backend import Calling
+from clipshift.service.api.backend import LEARNING_PATIENCE, Calling
 from clipshift.service.api.schema import (
     AddedExample,
     AddedExamples,
     ExampleList,
     ExamplesForm,
     ExamplesRequest,
-    Feedback,
-    Forgotten,
+    FeedbackBody,
     ImageFailure,
     LabelledImage,
 )
 from clipshift.service.api.uploads import Upload
 from clipshift.service.errors import ServiceError
+from clipshift.service.results import Purpose, Report, Suggestions
 from clipshift.service.spec import parse
 from clipshift.service.store import Document
 
@@ -48,8 +50,9 @@ async def add_examples(task_id: str, call: Calling) -> AddedExamples:
     """Add labelled images. A bad image fails alone; an unknown label fails the request."""
     model = await call.backend.model_for(await call.backend.record(task_id))
     images, labels = await _read_examples(call.request)
+    wanted = uploads.Wanted(model.preprocessing, call.backend.thumbnails.wanted)
     with call.backend.admit(task_id, len(images)):
-        good, failures = await uploads.decode_all(images, model.preprocessing)
+        good, failures = await uploads.decode_all(images, wanted)
         if good:
             job = jobs.AddExamples(list(good.values()), [labels[i] for i in good], task=task_id)
             await call.control(job)
@@ -73,20 +76,50 @@ def list_examples(task_id: str, call: Calling) -> ExampleList:
     }
 
 
+@router.delete("/examples/{image_id}")
+async def take_label_back(task_id: str, image_id: str, call: Calling) -> LabelledImage:
+    """Remove a label, which the reply repeats. The image stays."""
+    return _labelled(
+        image_id, await call.control(jobs.TakeLabelBack(image_id, task=task_id), Label)
+    )
+
+
 @router.post("/feedback", responses=openapi.failures(410))
-async def give_feedback(task_id: str, feedback: Feedback, call: Calling) -> LabelledImage:
-    """Label an image that the task has classified and still holds."""
-    image_id, holdout = feedback.image_id, feedback.holdout
-    if holdout is None:
-        earlier = await run_in_threadpool(call.records.labels, task_id, [image_id])
-        holdout = image_id in earlier and earlier[image_id].holdout
-    label = Label(feedback.label, holdout)
-    await call.control(jobs.GiveFeedback(image_id, label, task=task_id))
-    return _labelled(image_id, label)
+async def give_feedback(
+    task_id: str, feedback: FeedbackBody, call: Calling
+) -> LabelledImage | list[LabelledImage]:
+    """Label an image that the task has classified and still holds; or a list, all or nothing."""
+    listed = feedback if isinstance(feedback, list) else [feedback]
+    earlier = await run_in_threadpool(call.records.labels, task_id, [f.image_id for f in listed])
+    held_out = {image_id for image_id, label in earlier.items() if label.holdout}
+    labels = {
+        f.image_id: Label(f.label, f.image_id in held_out if f.holdout is None else f.holdout)
+        for f in listed
+    }
+    await call.control(jobs.GiveFeedback(labels, task=task_id))
+    given = [_labelled(f.image_id, labels[f.image_id]) for f in listed]
+    return given if isinstance(feedback, list) else given[0]
 
 
-@router.delete("/images/{image_id}")
-async def forget_image(task_id: str, image_id: str, call: Calling) -> Forgotten:
-    """Forget an image and its label. The reply names the snapshots that still hold it."""
-    holders = await call.control(jobs.ForgetImage(image_id, task=task_id), list[str])
-    return Forgotten(image_id=image_id, snapshots=holders)
+@router.get("/suggestions")
+async def suggest(
+    task_id: str,
+    call: Calling,
+    n: Annotated[int, Query(ge=1, le=limits.SUGGESTIONS)] = 12,
+    purpose: Purpose = "teach",
+) -> Suggestions:
+    """Images to label, best first. They are kept for their labels.
+
+    `teach`: those that help most. `measure`: a fair sample of the stream, to label as a holdout.
+    `recheck`: labelled images, with what the other labels say that they are.
+    """
+    if purpose == "teach":
+        await call.settle(task_id, LEARNING_PATIENCE)
+    return await call.control(jobs.Suggest(n, purpose, task=task_id), Suggestions)
+
+
+@router.get("/report")
+async def report(task_id: str, call: Calling) -> Report:
+    """How the task does on its holdout, with 95% intervals."""
+    await call.settle(task_id, LEARNING_PATIENCE)
+    return await call.control(jobs.MakeReport(task=task_id), Report)

@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from clipshift.service import jobs
-from clipshift.service.api.backend import Calling
+from clipshift.service.api.backend import LEARNING_PATIENCE, Calling
 from clipshift.service.api.routes.tasks import describe
 from clipshift.service.api.schema import NewSnapshot, RestoredTask, SnapshotList
 from clipshift.service.api.uploads import is_multipart
@@ -14,8 +14,6 @@ from clipshift.service.store import Shelf, TaskRecord, Writes
 from clipshift.service.store.records import remove_snapshot
 
 router = APIRouter(prefix="/tasks/{task_id}/snapshots", tags=["snapshots"])
-
-LEARNING_PATIENCE = 5  # seconds for which a call waits for the learning that is due
 
 _BYTES = "application/octet-stream"
 _FILE = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}

@@ -41,7 +41,7 @@ async def describe(call: Call, task_id: str) -> TaskReply:
 async def create_task(new: NewTask, call: Calling, response: Response) -> TaskReply:
     """Register class names. Repeating the request that made an id changes nothing."""
     task_id = new.id or uuid.uuid4().hex[:16]
-    if not await call.control(jobs.CreateTask(new.model_dump(exclude={"id"}), task=task_id), bool):
+    if not await call.control(jobs.CreateTask(new.spec(), task=task_id), bool):
         response.status_code = 200
     return await describe(call, task_id)
 
@@ -82,6 +82,7 @@ def delete_task(task_id: str, call: Calling) -> None:
     call.records.delete(task_id)
     with contextlib.suppress(ServiceError):  # a queue that is down has lost its pixels anyway
         call.backend.broker.drop_pixels(jobs.pixel_prefix(task_id))
+        call.backend.thumbnails.drop(task_id)
 
 
 @router.post("/{task_id}/adapt", responses={202: {"model": TaskReply, "description": "Not yet"}})

@@ -1,0 +1,1 @@
+"""Which images are worth a label, which labels look wrong, and what a holdout proves."""

@@ -1,0 +1,119 @@
+"""Which of a task's images to show to a person: to teach it, to measure it, or to check again."""
+
+import contextlib
+from collections.abc import Iterable
+
+import torch
+
+from clipshift.adapters.core.features import MODEL
+from clipshift.adapters.core.labels import BACKGROUND
+from clipshift.adapters.labelling.directions import directions
+from clipshift.adapters.labelling.lottery import KEPT_FOR_MEASURING, ticket
+from clipshift.adapters.labelling.rechecking import second_opinion
+from clipshift.adapters.labelling.teaching import POOL, most_telling
+from clipshift.service.errors import ServiceError
+from clipshift.service.jobs import Suggest
+from clipshift.service.results import Candidate, ListedImage, Suggestions
+from clipshift.service.store import Shelf
+from clipshift.service.worker.gallery import TOP_K, Gallery
+
+
+def suggest(gallery: Gallery, job: Suggest) -> Suggestions:
+    if job.purpose == "recheck":
+        rows = _to_recheck(gallery, job.count)
+    else:
+        choose = _to_teach if job.purpose == "teach" else _to_measure
+        _reserve(gallery, chosen := choose(gallery, job.count))
+        rows = [row for row in gallery.rows(chosen) if row["held"]]
+    return Suggestions(purpose=job.purpose, version=gallery.version.number, suggestions=rows)
+
+
+def _to_teach(gallery: Gallery, count: int) -> list[str]:
+    buffer = gallery.buffer
+    unlabelled = {*buffer.images.ids, *gallery.keys(Shelf.INBOX)} - buffer.labels.keys()
+    if not gallery.version.method.learns_from_stream:  # its buffer has only what was labelled
+        unlabelled |= set(gallery.keys(Shelf.RECENT)) - buffer.labels.keys()
+    # The highest tickets: a fair sample too, and the last to be wanted for measuring.
+    drawn, pictured = _drawn(gallery, unlabelled, highest=True)
+    if not len(pool := gallery.images(drawn[:POOL])):
+        return []
+    free = [i for i in pool.ids if ticket(i) >= KEPT_FOR_MEASURING]
+    visible = [i for i in free if i in pictured]
+    choices = next((some for some in (visible, free) if len(some) >= count), pool.ids)
+
+    examples = buffer.images[buffer.roles(gallery.version.vocabulary.ids).examples][-POOL:]
+    both = pool.joined(examples)
+    space, verdicts = directions(both), gallery.verdicts(pool)
+    eligible = torch.zeros_like(pool.stamps, dtype=torch.bool).index_fill(
+        0, pool.rows_of(choices), True
+    )
+    rows = most_telling(
+        space[both.rows_of(pool.ids)],
+        space.new_tensor([verdicts[image_id].score for image_id in pool.ids]),
+        eligible,
+        space[both.rows_of(examples.ids)],
+        count,
+    )
+    return [pool.ids[row] for row in rows]
+
+
+def _to_measure(gallery: Gallery, count: int) -> list[str]:
+    stream = gallery.keys(Shelf.RECENT) or _unthinned(gallery)
+    drawn, _ = _drawn(gallery, set(stream) - gallery.buffer.labels.keys())
+    return drawn[:count]
+
+
+def _unthinned(gallery: Gallery) -> list[str]:
+    """For a task with no history, as after a restore: its newest images, back to the first gap.
+
+    The buffer numbers its arrivals, so a gap is where it began to favour rare classes.
+    """
+    images = gallery.buffer.images
+    stamps, first = images.stamps.tolist(), gallery.buffer.progress.images
+    present = set(stamps)
+    while first - 1 in present:
+        first -= 1
+    return [image_id for image_id, stamp in zip(images.ids, stamps, strict=True) if stamp >= first]
+
+
+def _drawn(
+    gallery: Gallery, image_ids: Iterable[str], highest: bool = False
+) -> tuple[list[str], set[str]]:
+    """In the lottery's order, and the ids that have thumbnails, which come first."""
+    drawn = sorted(image_ids, key=ticket, reverse=highest)
+    pictured = gallery.thumbnails.having(gallery.task_id, drawn)
+    return sorted(drawn, key=lambda image_id: image_id not in pictured), pictured
+
+
+def _reserve(gallery: Gallery, image_ids: list[str]) -> None:
+    with contextlib.suppress(ServiceError):  # a full store could not take their labels either
+        gallery.catalog.records.edit(
+            gallery.task_id,
+            lambda record, writes: gallery.history.reserve(image_ids, record, writes),
+        )
+    gallery.thumbnails.choose(gallery.task_id, image_ids)
+
+
+def _to_recheck(gallery: Gallery, count: int) -> list[ListedImage]:
+    vocabulary = gallery.version.vocabulary
+    roles = gallery.buffer.roles(vocabulary.ids)
+    labelled = roles.examples | roles.holdout
+    if not len(images := gallery.buffer.images[labelled]):
+        return []
+    given = roles.targets[labelled]
+    opinion = second_opinion(
+        directions(images),
+        given.masked_fill(given == BACKGROUND, len(vocabulary.ids)),
+        images.features[MODEL].float(),
+        vocabulary.zero_shot,
+        TOP_K,
+    )
+    suspects = opinion.support.argsort(stable=True)[:count]
+    rows, labels = gallery.rows(images[suspects].ids), [*vocabulary.ids, None]
+    for row, columns, scores in zip(
+        rows, opinion.columns[suspects].tolist(), opinion.scores[suspects].tolist(), strict=True
+    ):
+        ranked = [(labels[column], round(s, 6)) for column, s in zip(columns, scores, strict=True)]
+        row["label"], row["score"] = ranked[0]
+        row["top"] = [Candidate(label=label, score=score) for label, score in ranked if label]
+    return rows
