@@ -75,6 +75,10 @@ class Client:
     def tasks(self) -> list[TaskSummary]:
         return self._connection.json("GET", "tasks")["tasks"]
 
+    def read_classes(self, text: str, filename: str | None = None) -> Any:
+        """The classes that a list, a table, or JSON or YAML text means."""
+        return self._connection.json("POST", "classes", body=given(text=text, filename=filename))
+
     def rank(
         self,
         image: ImageLike,

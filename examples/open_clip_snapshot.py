@@ -3,7 +3,7 @@
     pip install open_clip_torch
     python open_clip_snapshot.py waste-v1.safetensors a.jpg b.jpg
 
-It uses the learned class embeddings alone. docs/integrations.md says what that leaves out.
+It uses the class embeddings alone. docs/integrations.md says what that leaves out.
 """
 
 import argparse
@@ -36,7 +36,7 @@ def load_model(name):
 def classify(snapshot, paths):
     """Yields each image's label and score."""
     with safe_open(snapshot, "pt") as file:
-        class_embeddings = file.get_tensor("class_embeddings")  # [classes, d], of unit length
+        class_embeddings = file.get_tensor("class_embeddings")  # [classes, d]
         spec = json.loads(file.metadata()["spec"])
         logit_scale = json.loads(file.metadata()["logit_scale"])
     model, preprocess = load_model(spec["model"])

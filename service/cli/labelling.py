@@ -17,7 +17,6 @@ from rich.progress import Progress
 from clipshift import Result, Task
 from clipshift.service.cli.common import InputError
 from clipshift.service.errors import ServiceError
-from clipshift.service.images.decoding import check_is_image
 from clipshift.service.images.files import identify, read_image_file
 
 BATCH = 32
@@ -49,6 +48,8 @@ class Folder:
 
 
 def _identify(path: Path) -> str | ServiceError:
+    from clipshift.service.images.decoding import check_is_image  # too slow to import for --help
+
     try:
         check_is_image(data := read_image_file(path))
     except ServiceError as error:

@@ -30,7 +30,7 @@ def test_a_usage_error_is_one_line(clipshift):
 def test_the_life_of_a_task(clipshift, client, monkeypatch):
     monkeypatch.setenv("CLIPSHIFT_URL", client.url)
     Path("two.txt").write_text("cat\ncoffee\n")
-    Path("three.txt").write_text("cat\ncoffee\n[b]rocket\n")
+    Path("three.txt").write_text('cat\ncoffee\n"[b]rocket"\n')
 
     def says(command):
         ran = clipshift(*command.split())
@@ -57,6 +57,23 @@ def test_the_life_of_a_task(clipshift, client, monkeypatch):
     assert json.loads(says("tasks show cli"))["classes"][2]["id"] == "[b]rocket"
     says("tasks delete cli --yes")
     assert clipshift("tasks", "show", "cli").code == 2
+
+
+def test_a_change_takes_all_that_a_spec_file_says(clipshift, client):
+    task = client.new_task(["cat", "dog"], method="upl")
+    change = ("tasks", "change", task, "--url", client.url, "--classes", "task.json")
+    spec = {"classes": ["cat", "hound"], "template": "a {} at home.", "options": {"top_k": 3}}
+    Path("task.json").write_text(json.dumps(spec | {"method": "coop"}))
+    assert "make a new task" in clipshift(*change).err
+    Path("task.json").write_text(json.dumps(spec))
+    files = {"images": ("a.jpg", jpeg("cat"))}
+    client.ok("POST", f"/tasks/{task}/examples", files=files, data={"label": "dog"})
+
+    assert "1 label belongs to a class that the task no longer has" in clipshift(*change).err
+    status = client.task(task)
+    assert (status["template"], status["options"]["top_k"]) == ("a {} at home.", 3)
+    assert clipshift(*change[:-2], "--merge", "dog=hound").err == ""
+    assert client.task(task)["examples"] == 1
 
 
 def test_nothing_is_deleted_by_mistake(clipshift, client, monkeypatch):

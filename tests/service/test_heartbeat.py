@@ -6,7 +6,7 @@ import time
 import pytest
 
 from clipshift.service.broker import presence
-from clipshift.service.store import RedisStore
+from clipshift.service.store import Records
 from tests.support.cluster import Cluster
 from tests.support.photos import noise
 from tests.support.servers import eventually
@@ -29,7 +29,7 @@ def test_a_worker_that_can_run_no_python_for_a_while(tmp_path, redis):
 
 def never_hear_from_the_store():
     presence.SILENCE = presence.SILENCE_WHILE_CONNECTED = SILENCE
-    RedisStore.heads = lambda store: time.sleep(600)
+    Records.all = lambda records: time.sleep(600)
 
 
 def test_a_worker_that_waits_for_the_store(cluster):

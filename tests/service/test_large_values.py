@@ -43,10 +43,12 @@ def test_a_snapshot_larger_than_any_body_of_images_or_redis_value(tmp_path, redi
 
 def test_a_stored_values_pieces_last_exactly_as_long_as_it_does(redis_server, lists):
     with closing(RedisStore(redis_server.url)) as store:
-        store.commit("t", None, b"1", {Shelf.PARTS: {"a": b"first value", "b": b"second value"}})
+        store.commit(
+            "t", None, b"1", {Shelf.DOCUMENTS: {"a": b"first value", "b": b"second value"}}
+        )
         assert [redis_server.client.ttl(name) for name in lists()] == [-1, -1]
-        store.commit("t", b"1", b"2", {Shelf.PARTS: {"a": b"A", "b": b"third value"}})
-        assert store.read("t", Shelf.PARTS) == {"a": b"A", "b": b"third value"}
+        store.commit("t", b"1", b"2", {Shelf.DOCUMENTS: {"a": b"A", "b": b"third value"}})
+        assert store.read("t", Shelf.DOCUMENTS) == {"a": b"A", "b": b"third value"}
         assert len(lists()) == 1
         store.commit("t", b"2", None, {})
     assert redis_server.client.keys() == [b"clipshift:format"]

@@ -72,10 +72,12 @@ def test_a_method_of_examples_from_first_to_last(client, method):
     client.ok("DELETE", f"/tasks/{task}/images/{image_ids[0]}")
     assert client.adapt(task)["examples"] == 5
     client.ok("PATCH", f"/tasks/{task}", json={"classes": [*SECRETS, "astronaut"], "frozen": True})
+    assert best(client.tops(task, images)) == list(SECRETS)
     for image_id in image_ids[1:]:
         client.ok("DELETE", f"/tasks/{task}/images/{image_id}")
-    assert best(client.tops(task, images)) == list(SECRETS)
-    assert (client.task(task)["examples"], client.task(task)["waiting_for"]) == (0, None)
+    assert (client.task(task)["examples"], client.task(task)["waiting_for"]) == (0, "examples")
+    for result in client.classify(task, images)["results"]:
+        assert result["score"] == result["zero_shot"]["score"]
 
 
 def test_plid_from_first_to_last(client):

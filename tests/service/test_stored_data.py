@@ -1,11 +1,18 @@
 """What was stored opens whole: after a restart, and in every later release."""
 
+import dataclasses
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from clipshift.adapters.core.retention import default_size
+from clipshift.service.backends import open_backends
+from clipshift.service.settings import DEFAULT_MODEL, Settings
+from clipshift.service.worker import models
 from tests.fixtures.write import COLOURS, drawing
 from tests.support.photos import stream
 from tests.support.servers import RedisServer, serving
@@ -54,6 +61,27 @@ def test_a_released_store_answers_as_it_did_and_learns_on(backbone, tmp_path, re
                     pinned = client.tops(task, PROBES, snapshot=snapshot["name"])
                     assert pinned == close_to(expected["tops"])
                 assert client.teach(task, [drawing(10), drawing(11)])["withheld"] is None
+
+
+def test_a_task_stored_with_too_large_a_buffer_opens(backbone, tmp_path):
+    folder = shutil.copytree(RELEASES[0], tmp_path / "copy")
+    with closing(sqlite3.connect(folder / "store.sqlite")) as db, db:
+        where = "WHERE task = 'upl' AND key = 'spec'"
+        spec = json.loads(db.execute(f"SELECT value FROM items {where}").fetchone()[0])
+        spec["options"]["buffer_size"] = 160_000  # what format 1 gave 10,000 classes
+        db.execute(f"UPDATE items SET value = ? {where}", [json.dumps(spec).encode()])
+    with serving([backbone], data_dir=folder) as client:
+        assert client.teach("upl", PROBES)["buffer"]["capacity"] == default_size(10_000) == 65_536
+
+
+def test_a_server_that_names_no_model_loads_its_tasks(backbone, tmp_path, monkeypatch):
+    default = dataclasses.replace(backbone, name=DEFAULT_MODEL, fingerprint="default")
+    by_name = {model.name: model for model in (default, backbone)}
+    monkeypatch.setattr(models, "shared_backbone", lambda name, _: by_name[name])
+    settings = {"data_dir": shutil.copytree(RELEASES[0], tmp_path / "copy")}
+    for chosen, loaded in (({}, [default, backbone]), ({"model": DEFAULT_MODEL}, [default])):
+        with open_backends(Settings(**settings)) as (records, _):
+            assert models.load_models(Settings(**settings, **chosen), records).backbones == loaded
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
