@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from clipshift.results import Candidate
     from clipshift.service.api.schema import Health, Readiness, TaskSummary
 
+IMPORTED = "imported"  # the snapshot that a task was made from
+
 
 class Client:
     """From `clipshift.connect` or `clipshift.local`. Threads may share one."""
@@ -59,8 +61,8 @@ class Client:
             raise Conflict("task_exists", f"Task {id!r} exists. Choose another id.")
         task = Task(self._connection, id)
         try:
-            task.import_snapshot("imported", path)
-            task.delete_snapshot(task.restore("imported")["backup"])
+            task.import_snapshot(IMPORTED, path)
+            task.delete_snapshot(task.restore(IMPORTED)["backup"])
         except BaseException:
             with contextlib.suppress(Error):
                 task.delete()

@@ -157,6 +157,28 @@ class TaskSpec(Strict):
         return self
 
 
+# In place of pydantic's words, by the kind of its finding. The gaps are filled from its context.
+_PLAINLY = {
+    "missing": "this is needed",
+    "string_type": "give text, in quotes",
+    "string_too_long": "use at most {max_length:,} characters",
+    "too_short": "give at least {min_length:,}",
+    "too_long": "give at most {max_length:,}",
+    "greater_than": "give a number above {gt:,g}",
+    "greater_than_equal": "give {ge:,g} or more",
+    "less_than": "give a number below {lt:,g}",
+    "less_than_equal": "give {le:,g} or less",
+    "literal_error": "choose {expected}",
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "give a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing", "finite_number"), "give a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "give true or false"),
+    **dict.fromkeys(("list_type", "tuple_type"), "give a list, in [ ]"),
+    **dict.fromkeys(
+        ("dict_type", "model_type", "model_attributes_type"), "give an object, in {{ }}"
+    ),
+}
+
+
 def _finding(place: str, error: Any) -> str:
     whole_body = not place and error["type"] in ("missing", "model_attributes_type", "model_type")
     advice = (
@@ -172,6 +194,8 @@ def _finding(place: str, error: Any) -> str:
         return f"body: the JSON is broken ({reason}); {advice}"
     if error["type"] == "string_pattern_mismatch":
         return f"{place}: use up to 64 letters, digits, '.', '_' and '-', a letter or digit first"
+    if plainly := _PLAINLY.get(error["type"]):
+        return f"{place or 'body'}: {plainly.format_map(error.get('ctx', {}))}"
     return f"{place or 'body'}: {error['msg'].removeprefix('Value error, ')}"
 
 

@@ -68,7 +68,7 @@ class ClassesRead(TypedDict):
 
 
 class ClassifyOptions(Strict):
-    task: Name
+    task: Name = Field(examples=["pets"])
     top_k: int = Field(5, ge=1, le=limits.CLASSES)
     adapt: Literal["background", "before", "off"] = Field(
         "background", description="Learn from the images after answering, before, or not at all."
@@ -99,7 +99,8 @@ class ExamplesRequest(Strict):
 
 class ExamplesForm(Strict):
     label: list[str] = Field(
-        description="One for all images, or one for each. Empty means background."
+        description="One for all images, or one for each. Empty means background.",
+        examples=[["cat"]],
     )
     holdout: bool = False
 

@@ -131,7 +131,9 @@ async def read_form(request: Request) -> tuple[list[Upload], FormData]:
         uploads = [Upload(await file.read(), file.filename) for file in files]
     finally:
         await form.close()
-    return uploads, FormData([item for item in form.multi_items() if item[0] != "images"])
+    # A browser's form also sends the field that was left empty.
+    fields = [item for item in form.multi_items() if item != ("snapshot", "")]
+    return uploads, FormData([item for item in fields if item[0] != "images"])
 
 
 async def read_bare_image(request: Request) -> Upload | None:
@@ -160,11 +162,17 @@ def documented_body(json: type[BaseModel], form: type[BaseModel]) -> dict[str, A
     """The same, for a route that also takes a form with files."""
     fields = form.model_json_schema()
     files = {"type": "array", "items": {"type": "string", "format": "binary"}}
+    for name, about in fields["properties"].items():
+        if name not in fields["required"] and about.get("default") is None:
+            about["example"] = ""  # or Swagger UI would fill the field with random text
     fields["properties"]["images"] = files
     fields["required"].append("images")
     del fields["title"]  # generators would add it to the name of their class
     body = documented_json(json)
-    body["requestBody"]["content"]["multipart/form-data"] = {"schema": fields}
+    # Or a list would be sent as one value, with commas.
+    lists = [name for name, about in fields["properties"].items() if about.get("type") == "array"]
+    encoding = {name: {"explode": True} for name in lists if name != "images"}
+    body["requestBody"]["content"]["multipart/form-data"] = {"schema": fields, "encoding": encoding}
     return body
 
 

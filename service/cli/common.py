@@ -3,13 +3,14 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
 
 import clipshift
 from clipshift.service.results import Advice
@@ -60,7 +61,22 @@ ClassFile = Annotated[
 Method = Annotated[str | None, option("method", "How to adapt.", show_default="auto")]
 AsJson = Annotated[bool, option("json", "Print JSON in place of the table.")]
 Url = Annotated[str, option("url", "The server. Its key is read from CLIPSHIFT_API_KEY.")]
+Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is in the way.")]
+
+
+def _a_share(given: float) -> float:
+    if not 0 <= given <= 1:
+        raise typer.BadParameter("give a share from 0 to 1, such as 0.3")
+    return given
+
+
+Holdout = Annotated[
+    float,
+    typer.Option(
+        help="The share of each class to measure on, and never learn from.", callback=_a_share
+    ),
+]
 
 
 @contextlib.contextmanager
@@ -70,6 +86,12 @@ def connect(url: str) -> Iterator[clipshift.Client]:
     # The server gives up first, and says why.
     with clipshift.connect(url, key, timeout=settings.request_timeout + 30) as shift:
         yield shift
+
+
+@contextlib.contextmanager
+def open_task(url: str, task_id: str) -> Iterator[clipshift.Task]:
+    with connect(url) as shift:
+        yield shift.task(task_id)
 
 
 def parse_options(pairs: Sequence[str] | None) -> dict[str, Any]:
@@ -82,6 +104,21 @@ def parse_options(pairs: Sequence[str] | None) -> dict[str, Any]:
         with contextlib.suppress(ValueError):  # a bare word is a string
             options[name] = json.loads(value)
     return options
+
+
+def print_json(data: object) -> None:
+    stdout.print_json(data=data, ensure_ascii=stdout.options.ascii_only)
+
+
+def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
+    if as_json:
+        return print_json(rows)
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column.replace("_", " "), overflow="fold")
+    for row in rows:
+        table.add_row(*("" if row[column] is None else str(row[column]) for column in columns))
+    return stdout.print(table)
 
 
 def print_advice(advice: Sequence[Advice]) -> None:

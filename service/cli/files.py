@@ -11,6 +11,7 @@ from typing import Any
 import webencodings
 
 from clipshift.service.cli.common import InputError, parse_options, stderr
+from clipshift.service.drafts import check_writable
 from clipshift.service.errors import ServiceError
 from clipshift.service.lists import read_class_list
 from clipshift.service.spec import TaskSpec, parse
@@ -92,7 +93,11 @@ def read_spec(classes: Path | None, options: Sequence[str] | None, **given: Any)
     if not classes or not classes.exists():
         missing = f"There is no file {classes}. " if classes else ""
         raise InputError(f"{missing}Give --classes a file with one class name on each line.")
-    spec = parse(TaskSpec, read_classes(classes) | {k: v for k, v in given.items() if v})
+    return make_spec(read_classes(classes), options, **given)
+
+
+def make_spec(fields: dict[str, Any], options: Sequence[str] | None, **given: Any) -> TaskSpec:
+    spec = parse(TaskSpec, fields | {k: v for k, v in given.items() if v})
     spec.options |= parse_options(options)
     return spec
 
@@ -107,6 +112,18 @@ def read_classes(path: Path) -> dict[str, Any]:
     more = f" and {len(names) - 6:,} more" if len(names) > 6 else ""
     stderr.print(f"Classes: {', '.join(names[:6])}{more}", soft_wrap=True)
     return found.fields
+
+
+def check_replaceable(output: Path, opening: str, overwrite: bool) -> None:
+    """An earlier output, which has that `opening`, may go. A file of the user's may not."""
+    check_writable(output)
+    if overwrite or not output.exists():
+        return
+    with output.open("rb") as file:
+        if file.read(len(opening)) not in (b"", opening.encode()):
+            raise InputError(
+                f"{output} is not an earlier output. Choose another --output, or add --overwrite."
+            )
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

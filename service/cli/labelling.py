@@ -66,8 +66,10 @@ def journal_in(folder: Path) -> Iterator[Journal]:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def label(task: Task, folder: Folder, journal: Journal, bars: Progress) -> dict[Path, Row | str]:
-    """Each file's result, or why it has none."""
+def label(
+    task: Task, folder: Folder, journal: Journal, bars: Progress, snapshot: str | None = None
+) -> dict[Path, Row | str]:
+    """Each file's result, or why it has none. With one of the task's snapshots, none is learned."""
 
     def once(name: str, step: Callable[[Sequence[str]], object], batch: Sequence[str]) -> Any:
         if name not in journal:
@@ -85,13 +87,14 @@ def label(task: Task, folder: Folder, journal: Journal, bars: Progress) -> dict[
         task.adapt()
 
     def answer(batch: Sequence[str]) -> dict[str, Row | str]:
-        results = task.classify([folder.images[image_id] for image_id in batch], adapt="off")
+        paths = [folder.images[image_id] for image_id in batch]
+        results = task.classify(paths, adapt="off", snapshot=snapshot)
         return {i: _row(r, i, folder) for i, r in zip(batch, results, strict=True)}
 
     status, image_ids = task.status(), list(folder.images)
-    if not status["images_seen"]:  # whatever an earlier run taught is gone
+    if not (status["images_seen"] or snapshot):  # whatever an earlier run taught is gone
         journal.clear()
-    capacity = 0 if status["frozen"] else status["buffer"]["capacity"]
+    capacity = 0 if status["frozen"] or snapshot else status["buffer"]["capacity"]
     for batch in in_batches("Adapting", image_ids[:capacity]):
         once(f"learn {batch[0]}", learn, batch)
     answers: dict[str, Row | str] = {}

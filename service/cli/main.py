@@ -9,7 +9,16 @@ from typing import Annotated, NoReturn
 import typer
 
 from clipshift.adapters.cores import keep_threads_within_quota
-from clipshift.service.cli.commands import classify, describe, download, evaluate, manage, server
+from clipshift.service.cli.commands import (
+    classify,
+    describe,
+    download,
+    evaluate,
+    examples,
+    manage,
+    report,
+    server,
+)
 from clipshift.service.cli.common import InputError, stderr, stdout
 from clipshift.service.errors import REFUSALS, RETRYABLE, ServiceError, SetupError
 
@@ -22,10 +31,12 @@ app.command()(server.serve)
 app.command()(server.api)
 app.command()(server.worker)
 app.command()(classify.classify)
+app.command()(report.report)
 app.command("eval")(evaluate.evaluate)
 app.command()(describe.describe)
 app.command()(download.download)
 app.add_typer(manage.tasks, name="tasks")
+app.add_typer(examples.examples, name="examples")
 app.add_typer(manage.snapshots, name="snapshots")
 
 

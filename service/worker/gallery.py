@@ -17,6 +17,7 @@ from clipshift.service.thumbnails import Thumbnails
 from clipshift.service.worker.answers import answer
 from clipshift.service.worker.catalog import Catalog
 from clipshift.service.worker.history import History, Sighting, Told
+from clipshift.service.worker.labels import check_known
 from clipshift.service.worker.shelves import unpack_images
 
 TOP_K = 3
@@ -144,6 +145,7 @@ class Gallery:
 
 
 def page(gallery: Gallery, job: ListImages) -> ImagePage:
+    check_known(gallery.version, [job.filters.label])
     places, labels = gallery.places(), gallery.buffer.labels
     before = Place.parse(job.before) if job.before else None
     wanted = {name: v for name, v in structs.asdict(job.filters).items() if v is not None}

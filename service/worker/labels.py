@@ -1,6 +1,6 @@
 """Users' labels: examples, feedback, taking one back, and forgetting an image."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import json
 
@@ -25,7 +25,7 @@ from clipshift.service.worker.shelves import pack_images
 def add_examples(catalog: Catalog, encoder: Encoder, job: AddExamples) -> None:
     task, image_ids = catalog.published(job.task), [image.id for image in job.images]
     labels = dict(zip(image_ids, job.labels, strict=True))
-    _check_known(task, labels)
+    check_known(task.version, (label.label for label in labels.values()))
     sent = pack_images(Images.of(image_ids, encoder.features(task.method, job.task, job.images)))
 
     def note(record: TaskRecord, writes: Writes) -> None:
@@ -86,9 +86,9 @@ def _nothing(record: TaskRecord, writes: Writes) -> None:
     pass
 
 
-def _check_known(task: Published, labels: Mapping[str, Label]) -> None:
-    class_ids = task.version.vocabulary.ids
-    if unknown := {label.label for label in labels.values()} - {None, *class_ids}:
+def check_known(version: Version, labels: Iterable[str | None]) -> None:
+    class_ids = version.vocabulary.ids
+    if unknown := set(labels) - {None, *class_ids}:
         raise ServiceError(
             "invalid_request",
             f"No class has the id {unknown.pop()!r}. The ids begin {class_ids[:10]}.",
@@ -109,9 +109,8 @@ def _store(
     def commit(record: TaskRecord, writes: Writes) -> None:
         if record.origin != task.record.origin:
             raise ServiceError("task_not_found", f"Task {task_id!r} has been deleted.")
-        _check_known(
-            task if record.epoch == task.record.epoch else catalog.published(task_id), labels
-        )
+        now = task if record.epoch == task.record.epoch else catalog.published(task_id)
+        check_known(now.version, (label.label for label in labels.values()))
         old = records.labels(task_id, labels)
         if added := len(labels) - len(old):
             limits.check_labels(len(records.store.keys(task_id, Shelf.LABELS)) + added)

@@ -34,9 +34,12 @@ def next_step(version: Version, review: Review) -> dict[str, str]:
 def _teaching(version: Version, review: Review) -> dict[str, str]:
     class_ids = version.vocabulary.ids
     wanted = min(max(FIRST_LABELS, PER_CLASS * len(class_ids)), MOST_LABELS)
-    if version.method.learns_from_stream and not (sum(review.per_class) or review.examples):
-        return {"send_images": "Send some images. The task answers at once, and learns from them."}
     if review.examples < wanted:
+        if version.method.learns_from_stream and not sum(review.per_class):
+            return {
+                "send_images": "Send some images. The task answers at once, learns from them, and "
+                "suggests which to label."
+            }
         more = f"{wanted - review.examples}{' more' if review.examples else ''}"
         return {
             "label_suggestions": f"Label {more} of the images that the task suggests, a few at a "

@@ -72,7 +72,7 @@ def test_a_change_takes_all_that_a_spec_file_says(clipshift, client):
     assert "1 label belongs to a class that the task no longer has" in clipshift(*change).err
     status = client.task(task)
     assert (status["template"], status["options"]["top_k"]) == ("a {} at home.", 3)
-    assert clipshift(*change[:-2], "--merge", "dog=hound").err == ""
+    assert "no longer has" not in clipshift(*change[:-2], "--merge", "dog=hound").err
     assert client.task(task)["examples"] == 1
 
 

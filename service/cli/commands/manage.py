@@ -1,14 +1,11 @@
 """`clipshift tasks` and `clipshift snapshots`: manage a running server."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.table import Table
 
-import clipshift
 from clipshift.service.cli.common import (
     DEFAULT_URL,
     AsJson,
@@ -17,11 +14,15 @@ from clipshift.service.cli.common import (
     Method,
     MethodOptions,
     Overwrite,
+    Task,
     Templates,
     Url,
     connect,
+    open_task,
     parse_options,
     print_advice,
+    print_json,
+    print_rows,
     stdout,
 )
 from clipshift.service.cli.files import read_spec
@@ -29,36 +30,14 @@ from clipshift.service.cli.files import read_spec
 tasks = typer.Typer(help="Manage a server's tasks. Alone, it lists them.")
 snapshots = typer.Typer(help="Manage a task's snapshots.", no_args_is_help=True)
 
-Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The snapshot's name.")]
 # No variable sets this one, since it would silently apply to every later command.
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
-@contextmanager
-def _task(url: str, task_id: str) -> Iterator[clipshift.Task]:
-    with connect(url) as shift:
-        yield shift.task(task_id)
-
-
 def _confirm(yes: bool, question: str) -> None:
     if not yes:
         typer.confirm(question, abort=True, err=True)
-
-
-def _print_json(data: object) -> None:
-    stdout.print_json(data=data, ensure_ascii=stdout.options.ascii_only)
-
-
-def _list(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
-    if as_json:
-        return _print_json(rows)
-    table = Table(box=None, pad_edge=False)
-    for column in columns:
-        table.add_column(column.replace("_", " "), overflow="fold")
-    for row in rows:
-        table.add_row(*(str(row[column]) for column in columns))
-    return stdout.print(table)
 
 
 def _report(task: Mapping[str, Any]) -> None:
@@ -84,20 +63,33 @@ def list_tasks(url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
     """List the tasks."""
     columns = ("id", "model", "version", "images_seen", "frozen", "learning")
     with connect(url) as shift:
-        _list(shift.tasks(), columns, as_json)
+        print_rows(shift.tasks(), columns, as_json)
 
 
 @tasks.command()
 def create(
     task: Task,
-    classes: ClassFile,
+    classes: ClassFile = None,
     template: Templates = None,
     method: Method = None,
     options: MethodOptions = None,
     model: Annotated[str | None, typer.Option(help="One that the server runs.")] = None,
+    from_snapshot: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="Make it what this snapshot's file was."),
+    ] = None,
     url: Url = DEFAULT_URL,
 ) -> None:
-    """Register class names. Repeating the same command changes nothing."""
+    """Register class names, or copy a task from a snapshot."""
+    if from_snapshot:
+        if classes or template or method or options or model:
+            raise InputError(
+                "A snapshot has its own classes, template, method and model. "
+                "Give only --from-snapshot."
+            )
+        with connect(url) as shift:
+            _report(shift.create_task_from_snapshot(task, from_snapshot).status())
+        return
     spec = read_spec(classes, options, template=template, method=method, model=model)
     with connect(url) as shift:
         _report(shift.create_task(task, **spec.model_dump()).status())
@@ -106,8 +98,8 @@ def create(
 @tasks.command()
 def show(task: Task, url: Url = DEFAULT_URL) -> None:
     """Print the task's spec and the state of its learning, as JSON."""
-    with _task(url, task) as found:
-        _print_json(found.status())
+    with open_task(url, task) as found:
+        print_json(found.status())
 
 
 @tasks.command()
@@ -127,7 +119,7 @@ def change(
         raise InputError("Give --classes, --template, --merge or --option.")
     spec = read_spec(classes, None) if classes else None
     fields = spec.model_dump(include=spec.model_fields_set | {"classes"}) if spec else {}
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         status: Mapping[str, Any] = found.status()
         for fixed in ("method", "model"):
             if fields.get(fixed) not in (None, status[fixed]):
@@ -153,21 +145,21 @@ def _moves(pairs: Sequence[str]) -> dict[str, str]:
 @tasks.command()
 def freeze(task: Task, url: Url = DEFAULT_URL) -> None:
     """Stop learning. The task goes on answering with its current version."""
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         _report(found.change(frozen=True))
 
 
 @tasks.command()
 def unfreeze(task: Task, url: Url = DEFAULT_URL) -> None:
     """Learn again."""
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         _report(found.change(frozen=False))
 
 
 @tasks.command()
 def adapt(task: Task, url: Url = DEFAULT_URL) -> None:
     """Wait until the task has learned from all the images that it has taken in."""
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         _report(found.adapt())
 
 
@@ -175,7 +167,7 @@ def adapt(task: Task, url: Url = DEFAULT_URL) -> None:
 def reset(task: Task, yes: Yes = False, url: Url = DEFAULT_URL) -> None:
     """Go back to zero-shot. Labels and snapshots stay."""
     _confirm(yes, f"Discard what {task} has learned from its stream?")
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         _report(found.reset())
 
 
@@ -183,7 +175,7 @@ def reset(task: Task, yes: Yes = False, url: Url = DEFAULT_URL) -> None:
 def delete_task(task: Task, yes: Yes = False, url: Url = DEFAULT_URL) -> None:
     """Delete a task with its labels and snapshots."""
     _confirm(yes, f"Delete {task} with its labels and snapshots?")
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         found.delete()
     stdout.print(f"Deleted {task}.")
 
@@ -191,14 +183,14 @@ def delete_task(task: Task, yes: Yes = False, url: Url = DEFAULT_URL) -> None:
 @snapshots.command("list")
 def list_snapshots(task: Task, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
     """List a task's snapshots."""
-    with _task(url, task) as found:
-        _list(found.snapshots(), ("name", "version", "created", "bytes"), as_json)
+    with open_task(url, task) as found:
+        print_rows(found.snapshots(), ("name", "version", "created", "bytes"), as_json)
 
 
 @snapshots.command()
 def take(task: Task, name: Name, url: Url = DEFAULT_URL) -> None:
     """Keep the task as it is now."""
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         taken = found.take_snapshot(name)
     stdout.print(f"{name} is version {taken['version']} of {task}.")
 
@@ -216,7 +208,7 @@ def restore(
     """Make the task what a snapshot was, and learn on from there."""
     replaced = "classes and learning" if keep_labels else "classes, labels and learning"
     _confirm(yes, f"Replace the {replaced} of {task} with those of {name}?")
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         _report(restored := found.restore(name, keep_labels=keep_labels))
     stdout.print(f"What it replaced is the snapshot {restored['backup']}.", soft_wrap=True)
 
@@ -235,7 +227,7 @@ def download(
     output = output or Path(f"{task}-{name}.safetensors")
     if output.exists() and not overwrite:
         raise InputError(f"{output} exists. Choose another --output, or add --overwrite.")
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         found.download_snapshot(name, output)
     stdout.print(f"Wrote {output}.", soft_wrap=True)
 
@@ -248,7 +240,7 @@ def import_file(
     url: Url = DEFAULT_URL,
 ) -> None:
     """Store a downloaded snapshot. Restore it to answer with it."""
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         found.import_snapshot(name, file)
     stdout.print(f"Imported {name} into {task}.")
 
@@ -257,6 +249,6 @@ def import_file(
 def delete_snapshot(task: Task, name: Name, yes: Yes = False, url: Url = DEFAULT_URL) -> None:
     """Delete a snapshot."""
     _confirm(yes, f"Delete the snapshot {name} of {task}?")
-    with _task(url, task) as found:
+    with open_task(url, task) as found:
         found.delete_snapshot(name)
     stdout.print(f"Deleted {name}.")

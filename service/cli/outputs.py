@@ -1,0 +1,60 @@
+"""What `clipshift classify` writes: its table of answers, and copies of the images."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import clipshift
+from clipshift.service.cli import sorting
+from clipshift.service.cli.common import InputError, stderr
+from clipshift.service.cli.files import as_text, check_replaceable, write_table
+from clipshift.service.cli.labelling import Row
+
+COLUMNS = ("path", "label", "score", "zero_shot_label", "zero_shot_score", "image_id")
+OPTIONAL_COLUMNS = ("fit", "state_label", "object_label")  # for the methods that report them
+# How each format begins, by which an earlier output is told from a file of the user's.
+OPENINGS = {".csv": ",".join(COLUMNS), ".jsonl": '{"image_id": "'}
+
+
+def check(output: Path, inputs: Mapping[str, Path | None], overwrite: bool) -> None:
+    if not (opening := OPENINGS.get(output.suffix.lower())):
+        raise InputError("--output must end in .csv or .jsonl.")
+    for role, path in inputs.items():
+        if path and output.exists() and output.samefile(path):
+            raise InputError(f"{output} is the {role}. Choose another --output.")
+    check_replaceable(output, opening, overwrite)
+
+
+def copy(outcomes: Mapping[Path, Row | str], copy_to: Path, task: clipshift.Task) -> None:
+    classes: Sequence[Any] = task.status()["classes"]
+    folders = sorting.folder_names([entry["id"] for entry in classes])
+    copied = [
+        sorting.copy_into(copy_to / folders[row["label"]], path)
+        for path, row in outcomes.items()
+        if not isinstance(row, str)
+    ]
+    there = f", and {copied.count(False):,} were there already" if False in copied else ""
+    stderr.print(f"Copied {sum(copied):,} images to {copy_to}{there}.", soft_wrap=True)
+
+
+def rows_of(folder: Path, outcomes: Mapping[Path, Row | str]) -> Iterator[Row]:
+    for path, outcome in outcomes.items():
+        name = as_text(path.relative_to(folder).as_posix())
+        if isinstance(outcome, str):
+            stderr.print(f"Skipped {name}: {outcome}", soft_wrap=True)
+        else:
+            yield {"image_id": outcome["image_id"], "path": name, **outcome}
+
+
+def write(path: Path, suffix: str, rows: list[Row]) -> None:
+    if suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return
+    columns = [*COLUMNS, *(name for name in OPTIONAL_COLUMNS if name in _flat(rows[0]))]
+    write_table(path, columns, ([*map(_flat(row).get, columns)] for row in rows))
+
+
+def _flat(row: Row) -> Row:
+    nested = (name for name in ("zero_shot", "state", "object") if name in row)
+    return row | {f"{name}_{field}": row[name][field] for name in nested for field in row[name]}
