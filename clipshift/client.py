@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from clipshift._connection import Connection
     from clipshift._images import ImageLike, StrPath
     from clipshift.results import Candidate
-    from clipshift.service.api.schema import Health, Readiness, TaskSummary
+    from clipshift.service.api.schema import ClassesRead, Health, Readiness, TaskSummary
 
 IMPORTED = "imported"  # the snapshot that a task was made from
 
@@ -77,7 +77,7 @@ class Client:
     def tasks(self) -> list[TaskSummary]:
         return self._connection.json("GET", "tasks")["tasks"]
 
-    def read_classes(self, text: str, filename: str | None = None) -> Any:
+    def read_classes(self, text: str, filename: str | None = None) -> ClassesRead:
         """The classes that a list, a table, or JSON or YAML text means."""
         return self._connection.json("POST", "classes", body=given(text=text, filename=filename))
 

@@ -29,13 +29,20 @@ def clone(tmp_path):
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy2(ROOT / name, tmp_path)
     (tmp_path / ".venv" / "installed").touch()
+    for name in ("service.py", "adapters.py"):  # a user's own
+        (tmp_path / name).write_text("raise SystemExit('this is not clipshift')")
     return tmp_path
 
 
 def test_the_commands_classify_a_photo_and_a_folder(clone):
-    serve, curl, classify = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    readme = (ROOT / "README.md").read_text()
+    serve, curl, classify = re.findall(r"```sh\n(.*?)```", readme, re.S)
     port = str(free_port())
-    variables = {"CLIPSHIFT_PORT": port, "CLIPSHIFT_DATA_DIR": str(clone / "data")}
+    variables = {
+        "CLIPSHIFT_PORT": port,
+        "PYTHONPATH": str(clone),
+        "CLIPSHIFT_DATA_DIR": str(clone / "data"),
+    }
 
     def run(line):
         line = line.replace("localhost:8000", f"localhost:{port}")
@@ -55,6 +62,11 @@ def test_the_commands_classify_a_photo_and_a_folder(clone):
     with (clone / "labels.csv").open(encoding="utf-8-sig") as file:
         labels = {row["path"]: row["label"] for row in csv.DictReader(file)}
     assert labels == {f"{name}.jpg": name for name in ("cat", "coffee", "rocket")}
+
+    (python,) = re.findall(r"```python\n(.*?)```", readme, re.S)
+    (clone / "first.py").write_text(python + "print(clipshift.__file__)")
+    label, place = run(".venv/bin/python first.py").decode().split()
+    assert label == "cat" and place.startswith(str(clone))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -90,8 +90,9 @@ class Models:
         self.backbones, self._cache_dir = backbones, cache_dir
 
     def named(self, name: str | None) -> Backbone:
-        for backbone in self.backbones:
-            if name in (backbone.name, None):
+        """With or without `+fast`, which leaves the model the same."""
+        for backbone in sorted(self.backbones, key=lambda backbone: backbone.name != name):
+            if name is None or name.removesuffix("+fast") == backbone.name.removesuffix("+fast"):
                 return backbone
         served = ", ".join(backbone.name for backbone in self.backbones)
         raise InvalidTask(f"This server does not run the model {name!r}. It runs {served}.")

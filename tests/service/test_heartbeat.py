@@ -33,7 +33,7 @@ def never_hear_from_the_store():
 
 
 def test_a_worker_that_waits_for_the_store(cluster):
-    cluster.start("worker", prepare=never_hear_from_the_store)
+    cluster.start("worker", prepare=never_hear_from_the_store, model="stand-in")
     api = cluster.start("api").client.wait_until_ready()
     time.sleep(2 * SILENCE)
     eventually(lambda: api.get("/readyz").is_success, 20)

@@ -17,7 +17,7 @@ from clipshift.service.cli.common import (
     parse_options,
     stderr,
 )
-from clipshift.service.cli.evaluation import copies, dataset
+from clipshift.service.cli.evaluation import dataset
 from clipshift.service.cli.files import read_classes
 from clipshift.service.drafts import check_writable
 from clipshift.service.settings import load_settings
@@ -74,6 +74,9 @@ def evaluate(
         raise InputError("--shots and --unseen choose among --examples, so give those too.")
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError("--plot writes .png, .svg or .pdf.")
+    # Only now, since they are slow to import.
+    from clipshift.service.cli.evaluation import comparison, report
+
     samples = dataset.read_samples(source)
     fields = read_classes(classes) if classes else {"classes": dataset.classes_of(samples)}
     spec = parse(TaskSpec, fields | ({"template": template} if template else {}))
@@ -87,8 +90,6 @@ def evaluate(
     )
     stream, left_out = _without_examples(stream, taught)
     pool = dataset.read_pool(adapt_on) if adapt_on else []
-
-    from clipshift.service.cli.evaluation import comparison, report
 
     result = comparison.compare(settings, spec, method or [], stream, taught, batch_size, pool)
     protocol = {"order": order, "seed": seed, "batch_size": batch_size}
