@@ -91,6 +91,7 @@ def evaluate(
     stream, left_out = _without_examples(stream, taught)
     pool = dataset.read_pool(adapt_on) if adapt_on else []
 
+
     result = comparison.compare(settings, spec, method or [], stream, taught, batch_size, pool)
     protocol = {"order": order, "seed": seed, "batch_size": batch_size}
     protocol |= {"examples_left_out": left_out} if examples else {}
@@ -105,6 +106,8 @@ def _without_examples(
     stream: list[dataset.Sample], examples: list[dataset.Sample]
 ) -> tuple[list[dataset.Sample], int]:
     """The images to score, and how many others there were."""
+    from clipshift.service.cli.evaluation import copies
+
     known = copies.copies_of([s.path for s in examples], [s.path for s in stream])
     if not (scored := [sample for sample in stream if sample.path not in known]):
         raise InputError(
