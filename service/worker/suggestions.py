@@ -11,6 +11,7 @@ from clipshift.adapters.labelling.directions import directions
 from clipshift.adapters.labelling.lottery import KEPT_FOR_MEASURING, ticket
 from clipshift.adapters.labelling.rechecking import second_opinion
 from clipshift.adapters.labelling.teaching import POOL, most_telling
+from clipshift.service import limits
 from clipshift.service.errors import ServiceError
 from clipshift.service.jobs import Suggest
 from clipshift.service.results import Candidate, ListedImage, Suggestions
@@ -58,15 +59,16 @@ def _to_teach(gallery: Gallery, count: int) -> list[str]:
 
 
 def _to_measure(gallery: Gallery, count: int) -> list[str]:
-    stream = gallery.keys(Shelf.RECENT) or _unthinned(gallery)
+    if len(stream := gallery.keys(Shelf.RECENT)) < limits.RECENT_IMAGES:
+        stream += _unthinned(gallery)
     drawn, _ = _drawn(gallery, set(stream) - gallery.buffer.labels.keys())
     return drawn[:count]
 
 
 def _unthinned(gallery: Gallery) -> list[str]:
-    """For a task with no history, as after a restore: its newest images, back to the first gap.
+    """For a short history, as after a restore: the buffer's newest images, back to a gap.
 
-    The buffer numbers its arrivals, so a gap is where it began to favour rare classes.
+    It numbers its arrivals, so a gap is where it began to favour rare classes.
     """
     images = gallery.buffer.images
     stamps, first = images.stamps.tolist(), gallery.buffer.progress.images

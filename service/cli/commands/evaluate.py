@@ -91,7 +91,6 @@ def evaluate(
     stream, left_out = _without_examples(stream, taught)
     pool = dataset.read_pool(adapt_on) if adapt_on else []
 
-
     result = comparison.compare(settings, spec, method or [], stream, taught, batch_size, pool)
     protocol = {"order": order, "seed": seed, "batch_size": batch_size}
     protocol |= {"examples_left_out": left_out} if examples else {}
