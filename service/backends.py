@@ -5,8 +5,7 @@ from contextlib import closing, contextmanager
 
 from clipshift.service.broker import Broker, LocalBroker, RedisBroker
 from clipshift.service.settings import Settings
-from clipshift.service.store import Records, RedisStore, SqliteStore
-from clipshift.service.store.migration import migrate
+from clipshift.service.store import Records, RedisStore, SqliteStore, migration
 
 
 @contextmanager
@@ -15,7 +14,8 @@ def open_backends(settings: Settings) -> Iterator[tuple[Records, Broker]]:
     file = settings.data_dir and settings.data_dir / "store.sqlite"
     store = RedisStore(store_url) if store_url else SqliteStore(file)
     with closing(store):
-        migrate(store)
+        for task, stored in store.heads().items():  # now, so that no request waits for it
+            migration.current(store, task, stored)
         broker = RedisBroker(settings.redis_url) if settings.redis_url else LocalBroker()
         with closing(broker):
             yield Records(store), broker

@@ -25,6 +25,15 @@ class Shelf(StrEnum):
     TALLY = "tally"  # counts of the answers given
 
 
+class Document(StrEnum):
+    REQUEST = "request"  # the spec that made the task, to recognise a repeat
+    SPEC = "spec"
+    STATUS = "status"
+    ADVICE = "advice"
+    ZERO_SHOT = "zero_shot"
+    STATE = "state"
+
+
 Writes = dict[Shelf, dict[str, bytes | None]]  # None deletes a key
 
 

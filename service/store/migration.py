@@ -3,22 +3,25 @@
 from collections import defaultdict
 from typing import Any
 
-import msgspec
 from msgspec import json
 
-from clipshift.service.store.base import Shelf, Store, Writes
+from clipshift.service.store.base import Document, Shelf, Store, Writes
 from clipshift.service.store.entries import Entry
-from clipshift.service.store.records import Document, TaskRecord
 
 _LARGEST_BUFFER = 65_536
 _STAMP_BYTES = 8
 
 
-def migrate(store: Store) -> None:
-    """Each task moves whole or not at all, so any number of processes may do this at any start."""
-    for task, stored in store.heads().items():
-        if "origin" not in (fields := json.decode(stored)):
-            store.commit(task, stored, _record(fields), _shelves(store, task))
+def current(store: Store, task: str, stored: bytes | None) -> bytes | None:
+    """A task's record, once the task has this release's format.
+
+    It moves whole or not at all, so any number of processes may try. An earlier release that is
+    still running cannot read the new record, and so cannot write to the task any more.
+    """
+    while stored and b'"weights":' not in stored:
+        store.commit(task, stored, _record(json.decode(stored)), _shelves(store, task))
+        stored = store.head(task)
+    return stored
 
 
 def upgrade_spec(spec: dict[str, Any]) -> dict[str, Any]:
@@ -31,12 +34,16 @@ def upgrade_spec(spec: dict[str, Any]) -> dict[str, Any]:
 
 
 def _record(fields: dict[str, Any]) -> bytes:
-    changed = {
-        "fingerprint": fields["fingerprint"].removesuffix("+fast"),
-        "progress": {"images": fields["clock"]},
-        "revision": fields["revision"] + 1,  # so that the learner writes its advice
-    }
-    return json.encode(msgspec.convert(fields | changed, TaskRecord))
+    kept = ("model", "epoch", "version", "frozen", "images_seen", "waiting", "settled", "commits")
+    return json.encode(
+        {name: fields[name] for name in kept}
+        | {
+            "weights": fields["fingerprint"].removesuffix("+fast"),
+            "origin": fields["epoch"],
+            "progress": {"images": fields["clock"]},
+            "revision": fields["revision"] + 1,  # so that the learner writes its advice
+        }
+    )
 
 
 def _shelves(store: Store, task: str) -> Writes:

@@ -5,7 +5,6 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from enum import StrEnum
 from typing import Any, TypeVar
 
 from msgspec import Struct, field, json
@@ -15,7 +14,8 @@ from clipshift.adapters.core.labels import Label, Progress
 from clipshift.service import limits
 from clipshift.service.errors import ServiceError
 from clipshift.service.results import SnapshotInfo
-from clipshift.service.store.base import Shelf, Store, Writes
+from clipshift.service.store import migration
+from clipshift.service.store.base import Document, Shelf, Store, Writes
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class TaskRecord(Struct, kw_only=True):
     """Every change to a task is a compare-and-set on this record."""
 
     model: str
-    fingerprint: str
+    fingerprint: str = field(name="weights")  # the name tells it from format 1
     origin: str = field(default_factory=new_token)  # tells it from a deleted task of the same id
     epoch: str = field(default_factory=new_token)  # changes whenever work in progress is void
     version: int = 0
@@ -72,21 +72,14 @@ class TaskRecord(Struct, kw_only=True):
         self.frozen = frozen
 
 
-class Document(StrEnum):
-    REQUEST = "request"  # the spec that made the task, to recognise a repeat
-    SPEC = "spec"
-    STATUS = "status"
-    ADVICE = "advice"
-    ZERO_SHOT = "zero_shot"
-    STATE = "state"
-
-
 class Records:
     def __init__(self, store: Store) -> None:
         self.store = store
 
     def all(self) -> dict[str, TaskRecord]:
-        return {task: _decode(stored) for task, stored in self.store.heads().items()}
+        found = self.store.heads().items()
+        current = ((task, migration.current(self.store, task, stored)) for task, stored in found)
+        return {task: _decode(stored) for task, stored in current if stored}
 
     def get(self, task: str) -> TaskRecord:
         return _decode(self._stored(task))
@@ -166,7 +159,7 @@ class Records:
             pass
 
     def _stored(self, task: str) -> bytes:
-        if (stored := self.store.head(task)) is None:
+        if (stored := migration.current(self.store, task, self.store.head(task))) is None:
             raise no_task(task)
         return stored
 

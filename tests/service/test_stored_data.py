@@ -7,11 +7,13 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from clipshift.adapters.core.retention import default_size
 from clipshift.service.backends import open_backends
 from clipshift.service.settings import DEFAULT_MODEL, Settings
+from clipshift.service.store import Records, SqliteStore
 from clipshift.service.worker import models
 from tests.fixtures.write import COLOURS, drawing
 from tests.support.photos import stream
@@ -72,6 +74,21 @@ def test_a_task_stored_with_too_large_a_buffer_opens(backbone, tmp_path):
         db.execute(f"UPDATE items SET value = ? {where}", [json.dumps(spec).encode()])
     with serving([backbone], data_dir=folder) as client:
         assert client.teach("upl", PROBES)["buffer"]["capacity"] == default_size(10_000) == 65_536
+
+
+def test_a_release_that_is_still_running_cannot_damage_a_migrated_task(tmp_path):
+    class FormatOne(msgspec.Struct):
+        model: str
+        fingerprint: str
+
+    with closing(
+        SqliteStore(shutil.copytree(RELEASES[0], tmp_path / "copy") / "store.sqlite")
+    ) as store:
+        msgspec.json.decode(old := store.head("upl"), type=FormatOne)
+        assert Records(store).get("upl").images_seen == 6
+        assert not store.commit("upl", old, old, {})
+        with pytest.raises(msgspec.ValidationError):
+            msgspec.json.decode(store.head("upl"), type=FormatOne)
 
 
 def test_a_server_that_names_no_model_loads_its_tasks(backbone, tmp_path, monkeypatch):
