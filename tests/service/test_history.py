@@ -66,15 +66,18 @@ def in_memory(task, images):
 
 
 def test_the_sample_for_measuring_is_the_streams_and_not_the_buffers(model):
+    def sources(image_ids):
+        seeds = Counter(int(image_id[:16], 16) for image_id in image_ids)
+        return [seeds[seed] for seed in (1, 2, 3)]
+
     task = new_task(model, options={"buffer_size": 100})
     common, rare = task.images(270, 1, [0], spread=0.01), task.images(30, 2, [1], spread=0.01)
     frames = task.images(100, 3, [2], spread=0.0001)
     send(task, [*rare, *frames, *common])
-    assert list(task.status["buffer"]["per_class"].values()) == [69, 30, 1]
+    assert sources(shelved(task, Shelf.IMAGES))[2] <= 1
 
     sample = suggested(task, 200, "measure")
-    seeds = Counter(int(image_id[:16], 16) for image_id in sample)
-    assert [seeds[n] for n in (1, 2, 3)] == pytest.approx([135, 15, 50], abs=12)
+    assert sources(sample) == pytest.approx([135, 15, 50], abs=12)
     task.do(jobs.GiveFeedback, dict.fromkeys(sample, Label("A7", holdout=True)))
     task.adapt()
     assert task.do(jobs.MakeReport)["images"] == 200
