@@ -24,7 +24,7 @@ BATCH = 32
 _FORMS = "paths, bytes, open files, PIL images or uint8 arrays of [height, width, 3]"
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _BYTES = (bytes, bytearray, memoryview)
-_OPEN_FILES = (io.BufferedIOBase, io.RawIOBase)
+_OPEN_FILES = (io.BufferedIOBase, io.RawIOBase, io.TextIOBase)
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,8 @@ def _has_image_form(image: Any) -> bool:
 def _doubt(image: Any) -> str | None:
     if not _has_image_form(image):
         return f"is a {type(image).__name__}. Give {_FORMS}."
+    if isinstance(image, io.TextIOBase):
+        return "is a file that was opened as text. Open it with 'rb'."
     if _is_array(image):
         shaped = image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (1, 3, 4))
         if image.dtype != "uint8" or not shaped:
@@ -111,12 +113,14 @@ def _content(image: Any) -> bytes:
     if isinstance(image, _BYTES):
         return bytes(image[: limits.IMAGE_BYTES + 1])
     try:
-        if isinstance(image, _OPEN_FILES):
-            return image.read(limits.IMAGE_BYTES + 1)
+        if isinstance(image, io.BytesIO):  # whole, since one just written to stands at its end
+            return image.getvalue()
+        if isinstance(image, io.BufferedIOBase | io.RawIOBase):
+            return image.read(limits.IMAGE_BYTES + 1) or b""
         return _losslessly(image)
     except Exception as error:  # a lazily opened picture may prove to be cut or damaged
         cut = "truncated" in str(error)
-        message = f"The image cannot be read: {error}"
+        message = f"The image cannot be read: {str(error) or 'its file has been closed'}."
         raise ServiceError("truncated_image" if cut else "invalid_image", message) from error
 
 

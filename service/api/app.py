@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from prometheus_client import ProcessCollector
 from prometheus_client.registry import Collector
 
@@ -21,6 +21,7 @@ from clipshift.service.api.routes import (
     snapshots,
     tasks,
 )
+from clipshift.service.api.strays import refuse_strays
 from clipshift.service.broker import Broker
 from clipshift.service.settings import Settings
 from clipshift.service.store import Records
@@ -60,7 +61,9 @@ def create_app(
     )
     app.state.backend = Backend(settings, records, broker, recognises)
     for routes in (tasks, classes, classify, images, labels, snapshots, huggingface):
-        app.include_router(routes.router, responses=openapi.FROM_TASK_ROUTES)
+        # /classify reads its query itself, and Hugging Face's clients may add to theirs.
+        checks = [] if routes in (classify, huggingface) else [Depends(refuse_strays)]
+        app.include_router(routes.router, responses=openapi.FROM_TASK_ROUTES, dependencies=checks)
     app.include_router(probes.router)
     add_pages(app)
     app.openapi = lambda: openapi.document(app)  # type: ignore[method-assign]

@@ -10,12 +10,14 @@ _QUOTED = r"""(?:"(?:[^"]|"")*"|'[^']*'|“[^”]*”|\u2018[^\u2019]*\u2019|„
 _COMMAS = ",\uff0c\u3001"  # with those of Chinese and Japanese
 _MARKER = re.compile(
     r"[-*+•\u2013]\s+|•|\(?\d+(?:[.):]\s+|[.):,;=](?=\D)|\s*\t| [-=] )\s*|n\d{8}\s+"
+    r"|\(?[a-z]\)\s+"
 )
 _BARE_NUMBER = re.compile(r"(\d+) +(?=\S)")
+_LAST_NUMBER = re.compile(r"(.*\S) +(\d+)")
 _LEFTOVER = re.compile(
     r"""^["“\[{<]|^'(?!\d)|[:\[{]$|^[^\[{]*[\]}]$"""  # half of a quotation, a list or a heading
     r"|^\w+\s*(:\s|=)\s*[\d./\[{]"  # a setting, such as `nc: 2`
-    r"|\s#\s|\t|^[-=_*]{3,}$"  # a comment, a second column or a rule
+    r"|^#[^\W\d]\w* |\s#\s|\t|^[-=_*]{3,}$"  # a comment, a second column or a rule
 )
 
 
@@ -52,6 +54,10 @@ def without_markers(names: list[str]) -> list[str]:
     if len(marked) > 1 and 2 * len(marked) >= len(names):
         odd = next(name for name in names if name not in marked)
         raise doubt(f"{odd!r} has no bullet or number, unlike the others. Is it a class?")
+    ends = [found.groups() for name in names if (found := _LAST_NUMBER.fullmatch(name))]
+    counted = [number for _, number in ends] == [*map(str, range(len(names)))]
+    if counted and len({plain(stem) for stem, _ in ends}) == len(names) > 1:
+        return [stem for stem, _ in ends]  # a label map: cat 0, dog 1. But not grade 0, grade 1.
     numbers = [int(found[1]) for name in names if (found := _BARE_NUMBER.match(name))]
     rest = [_BARE_NUMBER.sub("", name, count=1) for name in names]
     tell_apart = len({plain(name).removesuffix("s") for name in rest}) < len(rest)  # 1 egg, 2 eggs

@@ -50,7 +50,12 @@ def restore(catalog: Catalog, job: RestoreSnapshot) -> str:
     def restored(own: Buffer) -> Buffer:
         buffer = saved.buffer
         if job.keep_labels:
-            buffer = buffer.labelling(own.images.only(own.labels), own.labels)
+            # One whose class the snapshot lacks would only put the snapshot's own label out of use.
+            known = {None, *method.vocabulary.ids}
+            kept = {
+                i: x for i, x in own.labels.items() if x.label in known or i not in buffer.labels
+            }
+            buffer = buffer.labelling(own.images.only(kept), kept)
         limits.check_labels(len(buffer.labels))
         return buffer
 

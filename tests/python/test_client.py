@@ -29,7 +29,8 @@ def test_an_image_gets_one_answer_in_every_form(task, tmp_path):
     sideways = Image.Exif()
     sideways[0x0112] = 6
     turned = Image.open(io.BytesIO(encoded(cat.rotate(90, expand=True), "PNG", exif=sideways)))
-    forms = [path, str(path), file, io.BytesIO(file), cat, np.asarray(cat), turned]
+    (written := io.BytesIO()).write(file)
+    forms = [path, str(path), file, written, cat, np.asarray(cat), turned]
     first, *others = results = task.classify(forms, adapt="off")
 
     assert (first.label, first.filename, first.error) == ("cat", "cat.png", None)
@@ -135,6 +136,7 @@ MISTAKES = {
     "Give paths, bytes": lambda task: task.classify([jpeg("cat"), None]),
     "array of float64": lambda task: task.classify(np.zeros((8, 8, 3))),
     r"array of uint8 \[3, 8, 8\]": lambda task: task.classify([np.zeros((3, 8, 8), "uint8")]),
+    "opened as text": lambda task: task.classify(io.StringIO("a\nb")),
     "is a folder": lambda task: task.classify("."),
     "adapt": lambda task: task.classify(jpeg("cat"), adapt="later"),
     "2 images and 1 labels": lambda task: task.add_examples([noise(1), noise(2)], ["cat"]),

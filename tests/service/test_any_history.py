@@ -126,7 +126,9 @@ class History(RuleBasedStateMachine):
         kept = snapshot.read_header(self.task.engine.records.snapshot(self.task.id, backup))
         assert kept.labels == self.labels
         self.classes = moment.classes
-        self.labels = moment.labels | (self.labels if keep_labels else {})
+        own = self.labels if keep_labels else {}
+        usable = {i: x for i, x in own.items() if x.label in (None, *moment.classes)}
+        self.labels = own | moment.labels | usable
         if not keep_labels:
             expected = [pytest.approx(scores, abs=1e-4) for scores in moment.scores]
             assert self.go_on(moment.sequel) == expected

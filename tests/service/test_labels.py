@@ -69,6 +69,21 @@ def test_labels_survive_reset_restore_and_the_loss_of_their_class(client):
     assert client.ok("PATCH", f"/tasks/{task}", json={"classes": CLASSES})["examples"] == 1
 
 
+def test_an_option_in_the_wrong_place_is_refused_and_not_ignored(client):
+    task = client.new_task(method="zero_shot")
+    client.snapshot(task, "empty")
+    add(client, task, [(jpeg("cat"), "cat")])
+    restore, files = f"/tasks/{task}/snapshots/empty/restore", {"images": ("a", jpeg("rocket"))}
+    for response in (
+        client.post(restore, json={"keep_labels": True}),
+        client.post(f"{restore}?keep-labels=true"),
+        client.post(f"/tasks/{task}/examples?holdout=true", files=files, data={"label": "cat"}),
+    ):
+        assert error_of(response) == (422, "invalid_request")
+    assert len(labels_of(client, task)) == 1
+    assert client.post(restore, json={}).is_success
+
+
 def test_a_forgotten_image_stays_only_in_the_snapshots_named(client):
     task, images = client.new_task(), stream(10)
     client.snapshot(task, "before")
