@@ -3,10 +3,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.servers import serving
+from tests.support.cluster import Cluster
+from tests.support.console import KEY, PATIENCE, sign_in
+from tests.support.servers import Client
 
-KEY = "console-key"
-PATIENCE = 120_000  # ms; only a failure waits this long
 NO_BACKGROUND_TRAFFIC = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -16,20 +16,34 @@ NO_BACKGROUND_TRAFFIC = [
 ]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
+@pytest.fixture(scope="package")
+def playwright():
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=NO_BACKGROUND_TRAFFIC)
+        yield playwright
 
 
-@pytest.fixture(scope="module")
-def server(backbone, tmp_path_factory):
-    """Its own, since the console shows every task, and with a key."""
-    with serving([backbone], data_dir=tmp_path_factory.mktemp("data"), api_key=[KEY]) as server:
-        yield server
+@pytest.fixture(scope="package")
+def browser(playwright):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    with playwright.chromium.launch(executable_path=chromium, args=NO_BACKGROUND_TRAFFIC) as it:
+        yield it
+
+
+@pytest.fixture(scope="package")
+def process(tmp_path_factory):
+    """A server with a key, around the stand-in model, which tells colours apart once taught."""
+    with Cluster(tmp_path_factory.mktemp("console"), redis=False) as cluster:
+        yield cluster.start("serve", api_key=KEY)
+
+
+@pytest.fixture
+def server(process):
+    with Client(process.client.url, KEY) as client:
+        yield client.wait_until_ready()
+        for task in client.ok("GET", "/tasks")["tasks"]:
+            client.ok("DELETE", f"/tasks/{task['id']}")
 
 
 @pytest.fixture
@@ -46,20 +60,18 @@ def page(browser, server):
         yield page
     # Chromium logs each refused request, and the tests provoke those.
     assert not [fault for fault in faults if "Failed to load resource" not in str(fault)]
-    for task in server.ok("GET", "/tasks")["tasks"]:
-        server.ok("DELETE", f"/tasks/{task['id']}")
 
 
 @pytest.fixture
 def open_task(page, server):
-    """Makes a task through the API, and signs in to it."""
+    """Makes a task through the API, sends it `images`, and signs in to one of its pages."""
 
-    def open_it(**fields):
-        task = server.new_task(**{"method": "zero_shot"} | fields)
-        page.goto(f"/#{task}")
-        page.get_by_label("API key").fill(KEY)
-        page.keyboard.press("Enter")
-        expect(page.locator("#task-id")).to_have_text(task)
+    def open_it(at="images", images=(), classes=("red", "blue"), **fields):
+        task = server.new_task(list(classes), **fields)
+        if images:
+            server.teach(task, images)
+        sign_in(page, f"/#{task}/{at}")
+        expect(page.get_by_role("heading", level=1)).to_have_text(task)
         return task
 
     return open_it

@@ -1,44 +1,66 @@
 // Requests to the server that served this page.
 
-const KEY = "clipshift-key";
+const KEY_ITEM = "clipshift-key";
 
-export const key = {
-  get: () => sessionStorage.getItem(KEY),
-  set: (value) => sessionStorage.setItem(KEY, value),
-  forget: () => sessionStorage.removeItem(KEY),
-};
+/** Kept until the tab closes. It emits "refused" when the server wants another. */
+class Key extends EventTarget {
+  get value() {
+    return sessionStorage.getItem(KEY_ITEM) ?? "";
+  }
 
-class ApiError extends Error {
-  constructor(status, code, message) {
-    super(message);
-    Object.assign(this, { status, code });
+  set value(value) {
+    sessionStorage.setItem(KEY_ITEM, value);
   }
 }
 
-export const taskPath = (...parts) => ["tasks", ...parts].map(encodeURIComponent).join("/");
+export const key = new Key();
 
-export async function request(method, path, body) {
-  const headers = key.get() ? { Authorization: `Bearer ${key.get()}` } : {};
-  if (body && !(body instanceof FormData)) {
+export class ApiError extends Error {
+  constructor(message, code, status) {
+    super(message);
+    Object.assign(this, { code, status });
+  }
+}
+
+/** Refusals name a place in the JSON, in a validator's words. People here only saw a form. */
+function forPeople(message) {
+  const sentence = message
+    .replace(/(^|; )(body|classes|template|merge|options|name|text)(\.[\w.]+)?: /g, "$1")
+    .replace(/String should have at most (\d+) characters/g, "a text is longer than $1 characters")
+    .replace(/List should have at most (\d+) items[^;]*/g, "a list is longer than $1 entries");
+  return sentence[0].toUpperCase() + sentence.slice(1).replace(/(?<![.?])$/, ".");
+}
+
+async function refusal(response) {
+  const { error } = await response.json().catch(() => ({})); // a proxy may answer in HTML
+  const message = error?.message ?? `The server answered ${response.status}.`;
+  return new ApiError(
+    error?.code === "invalid_request" ? forPeople(message) : message,
+    error?.code,
+    response.status,
+  );
+}
+
+/** `body` is a form, a file, or anything else to send as JSON. */
+export async function request(method, path, { body, signal } = {}) {
+  const headers = key.value ? { Authorization: `Bearer ${key.value}` } : {};
+  if (body && !(body instanceof FormData || body instanceof Blob)) {
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(body);
   }
-  const response = await fetch(path, { method, headers, body }).catch(() => {
-    throw new ApiError(0, "unreachable", "The server cannot be reached.");
+  const response = await fetch(path, { method, headers, body, signal }).catch((error) => {
+    throw error.name === "AbortError"
+      ? error
+      : new ApiError("The server cannot be reached.", "unreachable");
   });
   if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({})); // a proxy may answer in HTML
-  const message = error?.message ?? `The server answered ${response.status}.`;
-  throw new ApiError(response.status, error?.code, message);
+  if ([401, 403].includes(response.status) && (key.value || response.status === 401)) {
+    key.dispatchEvent(new Event("refused"));
+  }
+  throw await refusal(response);
 }
 
-export async function json(method, path, body) {
-  return (await request(method, path, body)).json();
-}
-
-export function imageForm(files, fields) {
-  const form = new FormData();
-  for (const [name, value] of Object.entries(fields)) form.append(name, value);
-  for (const file of files) form.append("images", file);
-  return form;
+export async function json(method, path, options) {
+  const response = await request(method, path, options);
+  return response.status === 204 ? null : response.json();
 }
