@@ -1,7 +1,5 @@
 // Waiting, repeating, and keeping slow replies in order.
 
-const POLL_SECONDS = 1;
-
 export const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
 
 /** Ends with `signal`, or after `seconds`: a lost connection may otherwise never fail. */
@@ -9,9 +7,9 @@ export const within = (seconds, signal) =>
   AbortSignal.any([signal, AbortSignal.timeout(1000 * seconds)]);
 
 /** Runs `work` now, and then again and again while the tab can be seen. */
-export async function poll(work, signal) {
+export async function poll(work, signal, seconds = 1) {
   await work();
-  for (await sleep(POLL_SECONDS); !signal?.aborted; await sleep(POLL_SECONDS)) {
+  for (await sleep(seconds); !signal?.aborted; await sleep(seconds)) {
     if (!document.hidden) await work();
   }
 }

@@ -40,7 +40,9 @@ function verdict({ accuracy, images, enough }) {
 export function accuracySummary(task) {
   const body = el("div.stack.tight");
   const draw = redrawing(body, (report) =>
-    report?.accuracy ? verdict(report) : el("p.muted", {}, "Not measured yet"),
+    report?.accuracy
+      ? verdict(report)
+      : el("p.muted", {}, report ? "Not measured yet" : "Checking…"),
   );
   task.watch(task.signal, () => draw(task.report));
   const element = panel("Accuracy", body);
@@ -53,7 +55,8 @@ export function accuracyPage({ task, signal }) {
   const measure = (classes, text) =>
     el(`a.button${classes}`, { href: `#${task.id}/measure` }, text);
   const draw = redrawing(element, (report) => {
-    if (!report?.accuracy) {
+    if (!report) return el("p.empty", {}, "Checking…");
+    if (!report.accuracy) {
       const text =
         "Label a fair sample of the images. The task never learns from those labels, so they show how it does on new ones.";
       return emptyNote("Not measured yet", text, measure(".primary", "Measure accuracy"));

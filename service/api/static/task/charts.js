@@ -8,11 +8,12 @@ const MIX_ROWS = 50;
 const FIRST_SURE_BIN = 7; // the service calls a score below 0.7 doubtful
 
 const sum = (counts) => counts.reduce((total, n) => total + n, 0);
+const share = (part, whole) => (whole ? percent(part / whole) : "–");
 const headline = (figure, note) => el("p.headline", {}, el("strong", {}, figure), ` ${note}`);
 
 export function charts(task, signal) {
   const element = el("div.charts");
-  const draw = redrawing(element, (stats) => [classMix(stats), confidence(stats)]);
+  const draw = redrawing(element, (stats) => [classMix(stats), confidence(stats), changes(stats)]);
   task.watch(signal, () => {
     const scrolled = element.querySelector(".mix")?.scrollTop;
     draw(task.stats);
@@ -21,46 +22,65 @@ export function charts(task, signal) {
   return element;
 }
 
-function classMix({ answers, per_class: perClass, none, changed }) {
-  const rows = [...Object.entries(perClass), ...(none ? [[null, none]] : [])].sort(
-    (a, b) => b[1] - a[1],
-  );
+function classMix({ answers, per_class: perClass, none }) {
+  const rows = [...Object.entries(perClass), ...(none ? [[null, none]] : [])];
+  rows.sort((a, b) => b[1] - a[1]);
   const most = Math.max(1, rows[0][1]);
   const row = ([label, n]) =>
     el("li", {}, el("span", {}, labelText(label)), bar(n / most), el("span", {}, number(n)));
   const rest =
-    rows.length > MIX_ROWS && el("li.muted", {}, `and ${number(rows.length - MIX_ROWS)} rarer`);
-  const note = answers ? `${percent(changed / answers)} changed by learning` : "so far";
+    rows.length > MIX_ROWS && el("li.rest", {}, `and ${number(rows.length - MIX_ROWS)} rarer`);
   const list = el(
     "ul.mix",
     { tabIndex: 0, ariaLabel: "Answers per class" },
     rows.slice(0, MIX_ROWS).map(row),
     rest,
   );
-  return panel("Answers given", headline(number(answers), note), list);
+  return panel("Answers given", headline(number(answers), "so far, to all clients"), list);
 }
 
 function confidence({ answers, confidence: bins }) {
   const most = Math.max(1, ...bins);
-  const columns = bins.map((n, bin) => {
-    const description = `${10 * bin}–${10 * bin + 10}%: ${count(n, "answer")}`;
-    const column = el(bin < FIRST_SURE_BIN ? "li.unsure" : "li", {
-      title: description,
-      ariaLabel: description,
-    });
-    column.style.setProperty("--to", n / most);
-    return column;
-  });
-  const axis = el(
-    "div.axis",
-    { ariaHidden: "true" },
-    ["0%", "50%", "100%"].map((tick) => el("span", {}, tick)),
+  const columns = bins.map((n, bin) =>
+    column(
+      bin < FIRST_SURE_BIN ? ".unsure" : "",
+      n / most,
+      `${10 * bin}–${10 * bin + 10}%: ${count(n, "answer")}`,
+    ),
   );
-  const unsure = answers ? percent(sum(bins.slice(0, FIRST_SURE_BIN)) / answers) : "–";
+  const unsure = share(sum(bins.slice(0, FIRST_SURE_BIN)), answers);
   return panel(
     "Confidence",
     headline(unsure, "scored below 70%"),
-    el("ul.histogram", {}, columns),
-    axis,
+    ...plot(columns, ["0%", "50%", "100%"]),
   );
 }
+
+function changes({ answers, changed, series }) {
+  // At least a half, so that a few changes do not look like many.
+  const top = Math.max(0.5, ...series.map((stretch) => stretch.changed / stretch.answers));
+  const columns = series.map((stretch) =>
+    column(
+      "",
+      stretch.changed / stretch.answers / top,
+      `${number(stretch.changed)} of ${count(stretch.answers, "answer")}`,
+    ),
+  );
+  const figure = headline(share(changed, answers), "of answers");
+  return panel("Changed by learning", figure, ...plot(columns, ["first", "latest"]));
+}
+
+function column(classes, height, description) {
+  const element = el(`li${classes}`, { title: description, ariaLabel: description });
+  element.style.setProperty("--to", height);
+  return element;
+}
+
+const plot = (columns, ticks) => [
+  el("ul.columns", {}, columns),
+  el(
+    "div.axis",
+    { ariaHidden: "true" },
+    ticks.map((tick) => el("span", {}, tick)),
+  ),
+];

@@ -32,7 +32,8 @@ export function nextStep({ status, report }) {
   }
   const advised = status.advice.find(({ code }) => code in STEPS);
   if (advised) return { ...STEPS[advised.code], message: advised.message };
-  if (!report?.enough) {
+  if (!report) return { title: "Checking…", message: "" };
+  if (!report.enough) {
     return {
       ...STEPS.measure_accuracy,
       message: "Label a fair sample to see how often it is right.",

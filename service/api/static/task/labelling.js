@@ -84,6 +84,7 @@ export function labellingPage({ task, thumbnails, signal, page: purpose }) {
     showFailures();
     // The labels are saved whatever comes of this, and the page reports a server in trouble.
     await task.change("POST", `/adapt?wait=${LEARNING_PATIENCE}`).catch(() => {});
+    await task.refreshReport();
     show(summary());
   }
 

@@ -4,6 +4,7 @@ import { json, request } from "../api.js";
 import { inTurn, poll, within } from "../timing.js";
 
 const READ_PATIENCE = 30; // seconds
+const REPORT_SECONDS = 2;
 
 /** Emits "change" after each look at the server, and "gone" if the task is not there. */
 export class LiveTask extends EventTarget {
@@ -29,8 +30,10 @@ export class LiveTask extends EventTarget {
     return [version, examples, holdout?.images, this.#edits].join();
   }
 
-  follow() {
+  async follow() {
     poll(this.refresh, this.signal);
+    await new Promise((loaded) => this.addEventListener("change", loaded, { once: true }));
+    poll(this.refreshReport, this.signal, REPORT_SECONDS);
   }
 
   /** Calls `show` now and after each change, until `signal` ends. */
@@ -39,16 +42,21 @@ export class LiveTask extends EventTarget {
     show();
   }
 
-  refresh = inTurn(async () => {
-    try {
+  refresh = inTurn(() =>
+    this.#look(async () => {
       [this.status, this.stats] = await Promise.all([this.read(""), this.read("/stats")]);
-      const revision = this.revision;
-      if (revision !== this.#reported) this.report = await this.read("/report");
-      [this.#reported, this.trouble] = [revision, ""];
-    } catch (error) {
-      this.trouble = error.message;
-    }
-    this.dispatchEvent(new Event("change"));
+      this.trouble = "";
+    }),
+  );
+
+  /** Apart from `refresh`, and less often, since the server may first wait for learning. */
+  refreshReport = inTurn(async () => {
+    const revision = this.status && this.revision;
+    if (!revision || revision === this.#reported) return;
+    await this.#look(async () => {
+      this.report = await this.read("/report");
+      this.#reported = revision;
+    });
   });
 
   read(path, query = {}) {
@@ -99,6 +107,11 @@ export class LiveTask extends EventTarget {
       images: [...new Map(images.map((image) => [image.image_id, image])).values()],
       more: Boolean(before),
     };
+  }
+
+  async #look(read) {
+    await read().catch((error) => (this.trouble = error.message));
+    this.dispatchEvent(new Event("change"));
   }
 
   async #call(send, method, path, options) {
