@@ -32,20 +32,29 @@ def test_the_class_mix_counts_the_answers_that_other_clients_got(page, server, o
     expect(page.locator(".card")).to_have_count(9)
 
 
+def test_thumbnails_are_released_once_shown(page, open_task):
+    open_task(images=[swatch("red")])
+    expect(picture := page.locator(".card img")).not_to_have_js_property("naturalWidth", 0)
+    assert not picture.evaluate("""({ src }) => new Promise((loads) => {
+        Object.assign(new Image(), { onload: () => loads(true), onerror: () => loads(false) })
+            .src = `${src}#uncached`;
+    })""")
+
+
 def test_typing_a_whole_name_picks_that_class(page, server, open_task):
     task = open_task(classes=["plastic bottle", "hard plastic", "plastic"], images=[swatch("red")])
     other = button(page, "Other label for 0.jpg")
     for typed, meant in {"plastic": "plastic", "Plastic b": "plastic bottle"}.items():
         other.press("Enter")
         page.keyboard.type(f"{typed}\n")
-        expect(page.locator(".tag span")).to_have_text(f"Teaches: {meant}")
+        expect(page.locator(".tag span")).to_have_text(f"Label: {meant}")
         expect(other).to_be_focused()
         expect(other).not_to_have_attribute("aria-busy", "true")
         assert labels(server, task) == [meant]
 
     other.press("Enter")
     button(dialog(page), "None of these").click()
-    expect(page.locator(".tag span")).to_have_text("Teaches: None of these")
+    expect(page.locator(".tag span")).to_have_text("Label: None of these")
     assert labels(server, task) == [None]
 
 
@@ -54,7 +63,7 @@ def test_labels_are_reviewed_and_removed(page, server, open_task):
     add_examples(server, task, swatches(1))
     add_examples(server, task, swatches(1, start=1), holdout=True)
     page.get_by_label("Labelled").check()
-    expect(page.locator(".tag span")).to_have_text(["Measures: blue", "Teaches: red"])
+    expect(page.locator(".tag span")).to_have_text(["Holdout: blue", "Label: red"])
     button(page, "Remove the label of red-0.png").click()
     page.mouse.move(0, 0)
     expect(page.locator(".card .filename")).to_have_text(["blue-1.png"])

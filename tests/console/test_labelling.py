@@ -35,13 +35,12 @@ def test_codes_are_taught_and_measured_by_keyboard(page, server, open_task):
     expect(button(page, "Skip")).to_have_count(0)
     label_round(page, 20)
     expect(panel(page, "Accuracy")).to_contain_text("Too few labels to tell")
-    page.keyboard.press("Enter")
-    label_round(page, 20)
+    add_examples(server, task, swatches(40, start=80), holdout=True)
 
     link(page, "Accuracy").click()
-    expect(page.locator(".comparison .headline").first).to_have_text("100% likely 91–100%")  # noqa: RUF001
+    expect(page.locator(".comparison .headline").first).to_have_text("100% likely 93–100%")  # noqa: RUF001
     examples = server.ok("GET", f"/tasks/{task}/examples")["examples"]
-    assert sorted(example["holdout"] for example in examples) == [False] * 6 + [True] * 40
+    assert sorted(example["holdout"] for example in examples) == [False] * 6 + [True] * 60
 
 
 def test_a_label_is_undone_and_an_image_skipped(page, server, open_task):
@@ -80,10 +79,10 @@ def test_a_wrong_label_shows_as_a_confusion_and_is_rechecked(page, server, open_
     add_examples(server, task, swatches(4, start=12), holdout=True)
     add_examples(server, task, swatches(1, start=20), label="blue", holdout=True)
     expect(page.locator(".matrix tbody tr")).to_have_text(["blue21", "red02"])
-    expect(page.get_by_text("Right on 4 of 5 measuring labels").first).to_be_visible()
+    expect(page.get_by_text("Right on 4 of 5 holdout labels").first).to_be_visible()
 
     link(page, "Label").click()
     link(page, "Recheck").click()
     expect(page.locator("figcaption")).to_have_text("red-20.png")
     page.keyboard.press(KEYS["red"])
-    expect(panel(page, "Accuracy")).to_contain_text("Right on 5 of 5 measuring labels")
+    expect(panel(page, "Accuracy")).to_contain_text("Right on 5 of 5 holdout labels")

@@ -81,7 +81,7 @@ def test_going_back_closes_the_picker_so_no_label_reaches_another_task(page, ser
     expect(page.get_by_role("heading", level=1)).to_have_text(task)
     button(page, "Other label for 0.jpg").click()
     button(dialog(page), "blue").click()
-    expect(card(page, "0.jpg")).to_contain_text("Teaches: blue")
+    expect(card(page, "0.jpg")).to_contain_text("Label: blue")
     assert (labels(server, task), labels(server, other)) == (["blue"], [])
 
 
@@ -106,7 +106,7 @@ def test_files_chosen_while_the_task_is_deleted_teach_no_other(page, server, ope
 
 
 def test_filters_and_errors_stay_with_their_task(page, server, open_task):
-    other, _ = server.new_task(), open_task()
+    other, _ = server.new_task(), open_task(images=[swatch("red")])
     page.get_by_label("Unsure").check()
     choose(page, as_files({"broken.png": b"no image"}))
     page.route("**/tasks/*", lambda r: r.abort() if r.request.method == "PATCH" else r.fallback())

@@ -1,4 +1,4 @@
-// The report on the measuring labels: in full as a page, and in short beside every other.
+// The report on the holdout labels: in full as a page, and in short beside every other.
 
 import { el, redrawing } from "../ui/dom.js";
 import { bar, emptyNote, panel, table } from "../ui/parts.js";
@@ -17,7 +17,7 @@ function range(share) {
 }
 
 function verdict({ accuracy, images, enough }) {
-  const basis = count(images, "measuring label");
+  const basis = count(images, "holdout label");
   if (enough)
     return [
       el(
@@ -58,7 +58,7 @@ export function accuracyPage({ task, signal }) {
     if (!report) return el("p.empty", {}, "Checking…");
     if (!report.accuracy) {
       const text =
-        "Label a fair sample of the images. The task never learns from those labels, so they show how it does on new ones.";
+        "Label a fair sample of the images, as a holdout. The task never learns from it, so it shows how it does on new ones.";
       return emptyNote("Not measured yet", text, measure(".primary", "Measure accuracy"));
     }
     return [
@@ -119,7 +119,7 @@ function confusions({ confusions: cells }) {
   const labels = [...new Set(cells.flatMap(({ label, answer }) => [label, answer]))].sort();
   const mistakes = cells.filter(({ label, answer }) => label !== answer);
   if (!mistakes.length)
-    return panel("Confusions", el("p.muted", {}, "It got none of the measuring labels wrong."));
+    return panel("Confusions", el("p.muted", {}, "It got none of the holdout labels wrong."));
   if (labels.length <= MATRIX_CLASSES) return panel("Confusions", matrix(labels, cells));
   const rows = mistakes
     .slice(0, LISTED_MIX_UPS)
@@ -153,7 +153,7 @@ function acceptance(report) {
       threshold !== null
         ? `accept scores from ${threshold}, which is ${percent(share)} of the images.`
         : report.images < needed
-          ? `it takes at least ${number(needed)} measuring labels to promise this.`
+          ? `it takes at least ${number(needed)} holdout labels to promise this.`
           : "no score can promise this on these labels.";
     return el(
       "p",

@@ -77,7 +77,7 @@ export function imageCard(image, { task, thumbnails, signal }) {
     drawAnswer(image);
     tag.hidden = !example;
     if (example)
-      setText(given, `${example.holdout ? "Measures" : "Teaches"}: ${labelText(example.label)}`);
+      setText(given, `${example.holdout ? "Holdout" : "Label"}: ${labelText(example.label)}`);
     element.classList.toggle("disputed", Boolean(example) && example.label !== label);
     right.ariaLabel = `Right: label ${name} as ${labelText(label)}`;
     right.disabled = other.disabled = !held;

@@ -72,6 +72,7 @@ function changes({ answers, changed, series }) {
 
 function column(classes, height, description) {
   const element = el(`li${classes}`, { title: description, ariaLabel: description });
+  element.classList.toggle("zero", !height);
   element.style.setProperty("--to", height);
   return element;
 }

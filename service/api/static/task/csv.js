@@ -7,7 +7,7 @@ const COLUMNS = {
   zero_shot_label: (image) => image.zero_shot.label,
   zero_shot_score: (image) => image.zero_shot.score,
   given_label: (image) => image.example?.label,
-  given_to: ({ example }) => example && (example.holdout ? "measure" : "teach"),
+  holdout: (image) => image.example?.holdout,
   image_id: (image) => image.image_id,
 };
 const BYTE_ORDER_MARK = "\ufeff"; // without which Excel misreads all but ASCII

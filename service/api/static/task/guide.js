@@ -1,7 +1,7 @@
 // What is happening to a task, and what to do next. The service gives most of the words.
 
 import { el, redrawing } from "../ui/dom.js";
-import { interval, percent } from "../ui/words.js";
+import { percent } from "../ui/words.js";
 
 const GOOD_ACCURACY = 0.95;
 
@@ -40,15 +40,15 @@ export function nextStep({ status, report }) {
     };
   }
   const { accuracy } = report;
-  const measured = `It is right ${percent(accuracy.value)} of the time (likely ${interval(accuracy)}).`;
-  if (accuracy.value <= GOOD_ACCURACY) {
+  const measured = `Its measured accuracy is ${percent(accuracy.value)}, and the true one very likely ${Math.floor(100 * accuracy.low)}% or more.`;
+  if (accuracy.value <= GOOD_ACCURACY && status.method !== "zero_shot") {
     return {
       ...STEPS.teach_more,
       message: `${measured} If you need more, a few labels may well raise it.`,
     };
   }
   const message = `${measured} A snapshot lets you come back to this version, or take it elsewhere.`;
-  return { title: "Keep this version", message, page: "snapshots", verb: "Take a snapshot" };
+  return { title: "Ready to use", message, page: "snapshots", verb: "Take a snapshot" };
 }
 
 function remarks({ advice, withheld }) {

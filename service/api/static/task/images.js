@@ -1,5 +1,6 @@
 // The Images page: live traffic from every client, with filters.
 
+import { key } from "../api.js";
 import { inTurn } from "../timing.js";
 import { action, errorLine } from "../ui/actions.js";
 import { button, el, saveFile, setText } from "../ui/dom.js";
@@ -37,6 +38,8 @@ export function imagesPage({ task, thumbnails, signal }) {
       const found = await task.images(filter, wanted);
       grid.offer(found.images, atOnce);
       more.hidden = !found.more;
+      const isUnused = !found.images.length && !Object.keys(filter).length;
+      figures.hidden = toolbar.hidden = isUnused;
       nothing.replaceChildren(found.images.length ? "" : nothingListed(task, filter));
       loaded = state;
       setText(loadProblem, "");
@@ -56,14 +59,15 @@ export function imagesPage({ task, thumbnails, signal }) {
     saveFile(resultsCsv(images), `${task.id}.csv`);
   }
 
-  task.watch(signal, load);
   const csv = button("", "Download CSV", action(downloadProblem, download));
   const toolbar = el("div.toolbar", {}, filters.controls, csv);
+  const figures = charts(task, signal);
+  task.watch(signal, load);
   const below = el("div.row.centred", {}, more);
   return el(
     "div.stack",
     {},
-    charts(task, signal),
+    figures,
     toolbar,
     downloadProblem,
     grid.element,
@@ -111,8 +115,8 @@ function filterBar(task, signal, onchange) {
 
 function nothingListed(task, filter) {
   if (Object.keys(filter).length) return emptyNote("Nothing here", "No image matches this filter.");
-  const key = "Authorization: Bearer $CLIPSHIFT_API_KEY";
-  const command = `curl -H "${key}" -F task=${task.id} -F images=@photo.jpg ${new URL("classify", location.href)}`;
+  const header = key.value && ' -H "Authorization: Bearer $CLIPSHIFT_API_KEY"';
+  const command = `curl${header} -F task=${task.id} -F images=@photo.jpg ${new URL("classify", location.href)}`;
   return emptyNote(
     "No images yet",
     "Drop some on this page, or send them from any client and watch them arrive.",

@@ -21,7 +21,7 @@ const PURPOSES = {
   measure: {
     title: "Measure",
     about:
-      "A fair sample, which the task never learns from. Its answers are hidden, so as not to sway you.",
+      "A fair sample for the holdout, which is never learned from. Guesses are hidden, so as not to sway you.",
     size: 20,
     whenNone: "There is no unlabelled image left to measure on. Send some more.",
   },
@@ -41,7 +41,8 @@ export function labellingPage({ task, thumbnails, signal, page: purpose }) {
 
   function show(content) {
     fill(stage, content);
-    stage.querySelector("input, .primary, .question")?.focus({ preventScroll: true });
+    const first = stage.querySelector("input, .primary") ?? stage.querySelector(".question");
+    first?.focus({ preventScroll: true });
   }
 
   async function suggestions() {

@@ -12,10 +12,10 @@ export class SteadyGrid {
   #catchUp = button(".catch-up", "", () => this.#showWaiting(), { hidden: true });
 
   constructor(buildCard, signal) {
-    // A card is made anew if its picture comes back, which it does when the image is sent again.
+    // A card is made anew when its image comes again under another name, or with its picture.
     this.#cards = new KeyedList(
       el("ul.cards", { ariaLabel: "Images" }),
-      (image) => image.image_id + image.thumbnail,
+      (image) => [image.image_id, image.filename, image.thumbnail].join(),
       buildCard,
     );
     this.element = el("div.grid", {}, el("div.floating", {}, this.#catchUp), this.#cards.element);

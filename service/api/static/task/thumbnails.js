@@ -3,6 +3,7 @@
 import { el } from "../ui/dom.js";
 
 const KEPT = 500; // of some 10 kB each
+const NOT_KEPT = "No picture kept";
 
 export class Thumbnails {
   #blobs = new Map(); // promises by image id, oldest first
@@ -15,14 +16,15 @@ export class Thumbnails {
   /** A frame that gets the picture when it comes, or says that there is none. */
   frame(image, alt = "") {
     const frame = el("div.frame");
-    const showMissing = () => frame.replaceChildren(el("span", {}, "No picture kept"));
+    const say = (text) => frame.replaceChildren(el("span", {}, text));
+    const fail = (error) => say(error.status === 404 ? NOT_KEPT : "The picture did not load");
     const show = (blob) => {
       const picture = el("img", { alt, draggable: false, src: URL.createObjectURL(blob) });
       picture.onload = picture.onerror = () => URL.revokeObjectURL(picture.src);
       frame.replaceChildren(picture);
     };
-    if (image.thumbnail) this.#blob(image.image_id).then(show, showMissing);
-    else showMissing();
+    if (image.thumbnail) this.#blob(image.image_id).then(show, fail);
+    else say(NOT_KEPT);
     return frame;
   }
 

@@ -97,7 +97,7 @@ export function uploadPanel(task) {
   const folder = picker("Choose folder", { webkitdirectory: true }, upload);
   const element = panel(
     "Add images",
-    el("p.muted", {}, "Drop files or folders anywhere on the page."),
+    el("p.muted", {}, "Drop files or folders on this page."),
     el("div.row", {}, files, folder),
     report,
   );

@@ -25,7 +25,6 @@ class Upload extends EventTarget {
     super();
     this.taskId = taskId;
     Object.assign(this, JSON.parse(sessionStorage.getItem(this.#storageItem)));
-    sessionStorage.removeItem(this.#storageItem);
   }
 
   get isSending() {
@@ -77,7 +76,7 @@ class Upload extends EventTarget {
   /** Leaves a note for the page that follows a reload. */
   remember() {
     const lost = this.waiting.length || this.lost;
-    if (!lost) return;
+    if (!lost) return sessionStorage.removeItem(this.#storageItem);
     // The count first, since the list may be more than the browser will keep.
     sessionStorage.setItem(this.#storageItem, JSON.stringify({ lost }));
     sessionStorage.setItem(this.#storageItem, JSON.stringify({ lost, sent: this.sent }));
