@@ -10,6 +10,7 @@ from tests.support.console import (
     labels,
     link,
     panel,
+    swatch,
     swatches,
 )
 
@@ -35,7 +36,9 @@ def test_codes_are_taught_and_measured_by_keyboard(page, server, open_task):
     expect(button(page, "Skip")).to_have_count(0)
     label_round(page, 20)
     expect(panel(page, "Accuracy")).to_contain_text("Too few labels to tell")
-    add_examples(server, task, swatches(40, start=80), holdout=True)
+    for colour, code in {"red": "K1", "blue": "K2"}.items():
+        more = {f"{seed}.png": swatch(colour, seed) for seed in range(80, 100)}
+        add_examples(server, task, more, label=code, holdout=True)
 
     link(page, "Accuracy").click()
     expect(page.locator(".comparison .headline").first).to_have_text("100% likely 93–100%")  # noqa: RUF001

@@ -58,7 +58,7 @@ def test_a_form_is_refused_in_plain_words(page):
         ("my task", "cat", "^A name has up to 64 letters"),
         ("pets", " ", r"^List at least one class\.$"),
         ("pets", "cat\ncat", r"^'cat' is listed 2 times\.$"),
-        ("pets", "cat\n" + "g" * 201, r"^A text is longer than 200 characters\.$"),
+        ("pets", "cat\n" + "g" * 201, r"^Use at most 200 characters\.$"),
     ]:
         page.get_by_label("Name", exact=True).fill(name)
         page.get_by_label("Classes").fill(classes)

@@ -22,12 +22,12 @@ export class ApiError extends Error {
   }
 }
 
-/** Refusals name a place in the JSON, in a validator's words. People here only saw a form. */
+/** Refusals name a place in the JSON, which means nothing to someone who filled in a form. */
 function forPeople(message) {
-  const sentence = message
-    .replace(/(^|; )(body|classes|template|merge|options|name|text)(\.[\w.]+)?: /g, "$1")
-    .replace(/String should have at most (\d+) characters/g, "a text is longer than $1 characters")
-    .replace(/List should have at most (\d+) items[^;]*/g, "a list is longer than $1 entries");
+  const sentence = message.replace(
+    /(^|; )(body|classes|template|merge|options|name|text)(\.[\w.]+)?: /g,
+    "$1",
+  );
   return sentence[0].toUpperCase() + sentence.slice(1).replace(/(?<![.?])$/, ".");
 }
 
