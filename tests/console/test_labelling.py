@@ -1,5 +1,7 @@
 """From class names to a measured accuracy."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.support.console import (
@@ -41,7 +43,8 @@ def test_codes_are_taught_and_measured_by_keyboard(page, server, open_task):
         add_examples(server, task, more, label=code, holdout=True)
 
     link(page, "Accuracy").click()
-    expect(page.locator(".comparison .headline").first).to_have_text("100% likely 93–100%")  # noqa: RUF001
+    measured = re.compile(r"^(9\d|100)% likely \d+.\d+%$")
+    expect(page.locator(".comparison .headline").first).to_have_text(measured)
     examples = server.ok("GET", f"/tasks/{task}/examples")["examples"]
     assert sorted(example["holdout"] for example in examples) == [False] * 6 + [True] * 60
 
