@@ -1,6 +1,7 @@
 """The image tower on a CPU, compiled by OpenVINO."""
 
 import mmap
+import os
 import sys
 import threading
 import warnings
@@ -61,7 +62,7 @@ class Graph:
 class CompiledGraph:
     def __init__(self, graph: Graph, size: tuple[int, int], fast: bool) -> None:
         settings = _choose_precision(graph.model, fast) | {
-            "INFERENCE_NUM_THREADS": min(torch.get_num_threads(), usable_cores()),
+            "INFERENCE_NUM_THREADS": _threads(),
             "ENABLE_CPU_PINNING": False,  # the API and the learner share these cores
         }
         self._compiled = openvino.compile_model(graph.model, "CPU", settings)
@@ -74,6 +75,12 @@ class CompiledGraph:
     def __call__(self, pixels: Tensor) -> Tensor:
         with self._lock:
             return torch.from_numpy(self._compiled(pixels.contiguous().numpy())[0])
+
+
+def _threads() -> int:
+    """Left to itself, torch counts the host's cores, whatever the container's quota."""
+    threads = torch.get_num_threads()
+    return threads if "OMP_NUM_THREADS" in os.environ else min(threads, usable_cores())
 
 
 def _choose_precision(model: Any, fast: bool) -> dict[str, object]:
