@@ -12,7 +12,6 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import get_args
 from unittest import mock
 
 import torch
@@ -20,7 +19,6 @@ from PIL import Image
 
 from benchmarks.papers_lab import Lab, accuracy, backbone, cpu_seconds, relabel, report, teach
 from clipshift.adapters.methods.cocoop import conditioned
-from clipshift.adapters.methods.plid.model import Ingredient
 from clipshift.adapters.metrics import harmonic_mean
 from clipshift.service.cli.evaluation.comparison import Encoded, score_pairs
 from clipshift.service.cli.evaluation.dataset import Sample
@@ -40,6 +38,19 @@ def upl() -> None:
         report(f"upl, {recipe}, {prompts} prompts", accuracy=accuracy(task, test), seconds=seconds)
 
 
+def upl_few() -> None:
+    """The offline recipe on three draws of ten images per class, scored on the whole set."""
+    for data_set in ("eurosat", "trash", "scenes", "apparel", "grocery", "flowers"):
+        lab = Lab.of(data_set, "ViT-B-32")
+        test, gains = lab.encode(lab.samples("test")), []
+        before = accuracy(lab.task("zero_shot"), test)
+        for seed in range(3):
+            task = lab.task("upl", recipe="offline")
+            task.study(random.Random(seed).sample(test.image_ids, 10 * len(lab.spec().labels)))
+            gains.append(accuracy(task, test) - before)
+        report(data_set, zero_shot=before, gain=fmean(gains), lowest=min(gains))
+
+
 def upl_as_published() -> None:
     """The same with one prompt, a padded text pass and 32 fresh views encoded at every step."""
     lab, text = Lab.of("eurosat", "RN50"), backbone("RN50").text
@@ -51,19 +62,17 @@ def upl_as_published() -> None:
 
 
 def upl_seeds() -> None:
-    """How much of one prompt's figure is its random start: eight starts, each on every label."""
+    """How much of the paper recipe's figure is its random start: eight starts."""
     lab = Lab.of("eurosat", "RN50")
     test = lab.encode(lab.samples("test"))
-    for recipe in ("offline", "paper"):
-        task = lab.task("upl", recipe=recipe, prompts=8)
-        with mock.patch("clipshift.adapters.methods.upl.SAMPLE_SHARE", 1):
-            task.study(test.image_ids)
-        method, state = task.version.method, task.version.state
-        images = lab.library.encode(method.features[0], test.image_ids)
-        guesses = (images @ method.context.embed(state.tensors["context"]).mT).argmax(-1)
-        labels = guesses.new_tensor([method.vocabulary.ids.index(s.label) for s in test.samples])
-        each = 100 * (guesses == labels).float().mean(1)
-        report(f"upl, {recipe}, 8 starts", mean=each.mean(), lowest=each.min(), highest=each.max())
+    task = lab.task("upl", recipe="paper", prompts=8)
+    task.study(test.image_ids)
+    method, state = task.version.method, task.version.state
+    images = lab.library.encode(method.features[0], test.image_ids)
+    guesses = (images @ method.context.embed(state.tensors["context"]).mT).argmax(-1)
+    labels = guesses.new_tensor([method.vocabulary.ids.index(s.label) for s in test.samples])
+    each = 100 * (guesses == labels).float().mean(1)
+    report("upl, paper, 8 starts", mean=each.mean(), lowest=each.min(), highest=each.max())
 
 
 def teachers() -> None:
@@ -74,11 +83,11 @@ def teachers() -> None:
         report(f"{data_set}, ViT-B-32", accuracy=accuracy(small.task("zero_shot"), test))
         taught = large.encode(samples)
         report(f"{data_set}, ViT-B-16", accuracy=accuracy(large.task("zero_shot"), taught))
-        for method, options in (("auto", {}), ("upl", {}), ("upl", {"recipe": "offline"})):
+        for method in ("auto", "upl"):
             for names in ([], ["ViT-B-16"]):
-                task = small.task(method, teachers=names, **options)
+                task = small.task(method, teachers=names)
                 task.study(test.image_ids)
-                report(f"{data_set}, {method} {options}, by {names}", accuracy=accuracy(task, test))
+                report(f"{data_set}, {method}, by {names}", accuracy=accuracy(task, test))
 
 
 def coop() -> None:
@@ -149,8 +158,10 @@ def plid() -> None:
             sets = [lab.encode([*map(copy, split)]) for split in (train, lab.samples("test"))]
             for method in ("zero_shot", "coop", "plid"):
                 measure(f"{size}, {method}", method, *sets)
-        for part in get_args(Ingredient):
-            measure(f"32 px, plid without {part}", "plid", *sets, without=[part], unseen_bias=0)
+            measure(f"{size}, plid, own bias", "plid", *sets, unseen_bias=None)
+            measure(f"{size}, plid, enhancement", "plid", *sets, without=[])
+        for part in ("margin", "decomposition", "mixup"):
+            measure(f"32 px, plid without {part}", "plid", *sets, without=["enhancement", part])
 
 
 def shrunk(folder: Path, sample: Sample) -> Sample:
@@ -163,7 +174,17 @@ def shrunk(folder: Path, sample: Sample) -> Sample:
 
 EXPERIMENTS = {
     experiment.__name__: experiment
-    for experiment in (upl, upl_as_published, upl_seeds, teachers, coop, cocoop, cocoop_speed, plid)
+    for experiment in (
+        upl,
+        upl_few,
+        upl_as_published,
+        upl_seeds,
+        teachers,
+        coop,
+        cocoop,
+        cocoop_speed,
+        plid,
+    )
 }
 
 if __name__ == "__main__":

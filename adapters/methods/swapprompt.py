@@ -38,7 +38,7 @@ class SwapPrompt(UPL):
     Options: ClassVar[type[method.Options]] = SwapPromptOptions
     options: SwapPromptOptions
     paper = Paper(epochs=50, batch_size=32, augment=simclr, views=2)
-    random_context_length = 4
+    context_length = 4
 
     def __init__(self, vocabulary: Vocabulary, options: SwapPromptOptions) -> None:
         super().__init__(vocabulary, options)

@@ -34,8 +34,12 @@ from clipshift.adapters.views import random_crop
 from clipshift.adapters.vocabulary import Vocabulary
 
 SAMPLE_SHARE = 0.75  # of the selection that each member of an ensemble trains on
-START_SPREAD = 0.5  # how far online members start from the template, as a share of a random start
-OFFLINE_STEPS, OFFLINE_RATE = 120, 8e-3
+START_SPREAD = 0.5  # how far its members start from the template, as a share of a random start
+# Of an average class. From few images `top_k` would take nearly all, with zero-shot's mistakes and
+# its preference for some classes.
+OFFLINE_SHARE = 0.6
+# With few images, whose labels are less often right, and with plenty.
+OFFLINE_STEPS, OFFLINE_RATES = (40, 120), (2e-3, 8e-3)
 # At CLIP's own temperature the loss soon rests on the few hardest pseudo-labels, which are mostly
 # wrong. The papers' harsh crops keep every image in play; softer logits do so at no cost.
 OFFLINE_SOFTENING = 0.2
@@ -52,24 +56,30 @@ def samples(image_ids: Sequence[str], members: int) -> Tensor:
     return torch.tensor([[lot.random() < SAMPLE_SHARE for lot in lots] for _ in range(members)])
 
 
+def _lookalikes_each(lesson: Lesson, rows: Tensor) -> int:
+    """No more than a row's share of the unselected images: further ones are of other classes."""
+    spare = (lesson.labels == UNLABELLED).index_fill(0, rows, False)
+    return min(MAX_LOOKALIKES, int(spare.sum()) // len(rows))
+
+
 class UPL(Prompted):
     Options: ClassVar[type[method.Options]] = UPLOptions
     learns_from_stream = True
     paper = Paper(epochs=50, batch_size=32, augment=random_crop)
-    random_context_length = 16
+    context_length = 16  # but for the online recipe
 
     def __init__(self, vocabulary: Vocabulary, options: UPLOptions) -> None:
         # Online, the first versions already answer, so they cannot start from noise.
-        online = options.recipe == "online"
+        online, as_published = options.recipe == "online", options.recipe == "paper"
         context = (
             SharedContext(vocabulary)
             if online
-            else FreeContext(vocabulary, self.random_context_length, random_start=True)
+            else FreeContext(vocabulary, self.context_length, random_start=as_published)
         )
         if options.prompts > 1:
             first = context.initial
             starts = noise(first, options.prompts, *first.shape)
-            context.initial = first + START_SPREAD * starts if online else starts
+            context.initial = starts if as_published else first + START_SPREAD * starts
         super().__init__(vocabulary, options, context)
         self.options, self.teachers = options, Teachers(vocabulary, options)
         self.needs_pixels |= bool(self.teachers)
@@ -84,25 +94,28 @@ class UPL(Prompted):
         if len(taught):
             logits[taught] = probabilities.log()
             candidates = (lesson.labels != UNLABELLED).index_fill(0, taught, True)
-        given = lesson.labels[candidates]
-        rows, labels = top_k_per_class(logits[candidates], given, self.options.top_k)
+        given, count = lesson.labels[candidates], self.options.top_k
+        if self.options.recipe == "offline":
+            count = min(count, math.ceil(OFFLINE_SHARE * len(given) / len(self.vocabulary.ids)))
+        rows, labels = top_k_per_class(logits[candidates], given, count)
         return candidates.nonzero()[rows, 0], labels
 
     def plan(self, lesson: Lesson, rows: Tensor, labels: Tensor) -> list[Step]:
         """Full-batch steps: on stored embeddings, one costs the same for few images or many."""
         if not self.online:
-            rates = annealed_rates(OFFLINE_RATE, math.ceil(self.options.pace * OFFLINE_STEPS))
+            given = (lesson.labels[rows] != UNLABELLED).float().mean().item()
+            trust = max(given, _lookalikes_each(lesson, rows) / MAX_LOOKALIKES)
+            steps, peak = (
+                few + trust * (many - few) for few, many in (OFFLINE_STEPS, OFFLINE_RATES)
+            )
+            rates = annealed_rates(peak, math.ceil(self.options.pace * steps))
             return [Step(rate, rows, labels) for rate in rates]
         count = steps_due(*span(lesson), len(self.vocabulary.ids), self.options.pace)
         return [Step(self.options.learning_rate, rows, labels)] * count
 
     def stored_views(self, lesson: Lesson, rows: Tensor) -> Tensor:
-        """Offline, an image's neighbours stand in for the paper's crops, and need no encoding.
-
-        It gets no more than its share of the unselected images: further ones are of other classes.
-        """
-        spare = (lesson.labels == UNLABELLED).index_fill(0, rows, False)
-        count = min(MAX_LOOKALIKES, int(spare.sum()) // len(rows))
+        """Offline, an image's neighbours stand in for the paper's crops, and need no encoding."""
+        count = _lookalikes_each(lesson, rows)
         if self.online or not count:
             return super().stored_views(lesson, rows)
         others = lookalikes(lesson.images, lesson.labels, rows, count, lesson.pause)

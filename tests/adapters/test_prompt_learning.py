@@ -1,5 +1,6 @@
 import dataclasses
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -86,6 +87,33 @@ def test_the_papers_recipe_asks_for_new_views_every_epoch(backbone, name, views)
     state = method.learn(method.start(), lesson_for(method, [0, 1, 2] * 4, look))
     assert asked == [("epoch-0", views, False), ("epoch-1", views, False)]
     assert state.steps == 2 and method.needs_pixels
+
+
+@pytest.mark.parametrize(
+    ("labels", "chosen", "steps"),
+    [([UNLABELLED] * 30, 18, 40), ([UNLABELLED] * 630, 48, 120), ([0, 1, 2] * 10, 30, 120)],
+    ids=["few", "plenty", "labelled"],
+)
+def test_offline_upl_is_choosy_and_gentle_with_few_images(backbone, labels, chosen, steps):
+    method = build(backbone, "upl", recipe="offline")
+    images = method.vocabulary.zero_shot.repeat(len(labels) // 3, 1)
+    lesson = replace(lesson_for(method, labels), features={"model": images})
+    rows, classes = method.choose(lesson)
+    assert (len(rows), len(method.plan(lesson, rows, classes))) == (chosen, steps)
+
+
+def test_only_the_papers_recipe_gives_up_the_template(backbone):
+    for recipe, kept in (("offline", True), ("paper", False)):
+        context = build(backbone, "upl", recipe=recipe).context.initial[-4:]
+        words = [nearest[0] for nearest in nearest_words(backbone, context)]
+        assert (words == ["a", "photo", "of", "a"]) == kept
+
+
+def test_by_default_plid_costs_one_image_pass_and_one_training(backbone):
+    pairs = [{"state": state, "object": thing} for state in "ab" for thing in "xyz"]
+    method = build(backbone, "plid", pairs, steps=1)
+    state = method.learn(method.start(), lesson_for(method, [0, 1, 2, 3, 4, UNLABELLED] * 4))
+    assert (state.steps, state.tensors["bias"], method.needs_pixels) == (1, 0, False)
 
 
 def test_simclr_follows_its_seed():

@@ -82,7 +82,8 @@ def test_a_method_of_examples_from_first_to_last(client, method):
 
 def test_plid_from_first_to_last(client):
     spec = {"classes": PAIRS[:5], "states": COLOURS, "objects": SHAPES, "method": "plid"}
-    task = client.new_task(**spec, options={"steps": 5, "views": 1})
+    every_part = {"without": [], "unseen_bias": None}
+    task = client.new_task(**spec, options={"steps": 5, "views": 1} | every_part)
     assert client.task(task)["waiting_for"] == "examples"
     images = [drawing(pair, 45) for pair in ("red square", "blue circle")]
     for result in client.classify(task, images)["results"]:

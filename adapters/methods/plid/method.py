@@ -34,8 +34,9 @@ class PLIDOptions(method.Options):
     learning_rate: float = Field(3e-4, gt=0, le=1)
     views: int = Field(2, ge=0, le=16)  # each costs every answer another pass through the tower
     world: Literal["closed", "open"] | None = None  # null: open if the classes are all the pairs
-    unseen_bias: float | None = Field(None, ge=-100, le=100)  # null: chosen on held-back examples
-    without: list[Ingredient] = Field([], max_length=4)
+    unseen_bias: float | None = Field(0.0, ge=-100, le=100)  # null: chosen on held-back examples
+    # From a few hundred examples the attention blocks learn little, and they triple the cost.
+    without: list[Ingredient] = Field(["enhancement"], max_length=4)
 
 
 class PLID(Method):
