@@ -128,11 +128,12 @@ class SqliteStore:
             return True
 
     def _write(self, task: str, writes: Writes) -> int:
-        """Returns how many values were deleted or replaced."""
+        """Returns how many values that tell of images were deleted or replaced."""
         rows = [(task, shelf, *item) for shelf, items in writes.items() for item in items.items()]
-        erased = self._db.executemany(
-            "DELETE FROM items WHERE task = ? AND shelf = ? AND key = ?", [row[:3] for row in rows]
-        ).rowcount
+        delete = "DELETE FROM items WHERE task = ? AND shelf = ? AND key = ?"
+        # Every answer replaces the tally, and must not wait for the log to be emptied.
+        self._db.executemany(delete, [row[:3] for row in rows if row[1] == Shelf.TALLY])
+        erased = self._db.executemany(delete, [row[:3] for row in rows]).rowcount
         self._db.executemany(
             "INSERT INTO items VALUES (?, ?, ?, ?)", [row for row in rows if row[3] is not None]
         )
