@@ -74,6 +74,8 @@ def test_a_label_that_was_not_saved_is_named(page, open_task):
 def test_among_many_classes_the_name_is_typed(page, server, open_task):
     task = open_task("teach", swatches(2).values(), [f"part {n}" for n in range(12, 0, -1)])
     expect(page.get_by_label("Find a class")).to_be_focused()
+    page.keyboard.type("part 5\n")
+    page.keyboard.press("Backspace")
     page.keyboard.type("part 1\n12\n")
     expect(page.get_by_text("2 labels saved")).to_be_visible()
     assert sorted(labels(server, task)) == ["part 1", "part 12"]

@@ -154,7 +154,7 @@ function acceptance(report) {
         ? `accept scores from ${threshold}, which is ${percent(share)} of the images.`
         : report.images < needed
           ? `it takes at least ${number(needed)} holdout labels to promise this.`
-          : "no score can promise this on these labels.";
+          : "no score can promise this yet. More labels may.";
     return el(
       "p",
       {},

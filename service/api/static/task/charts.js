@@ -12,17 +12,37 @@ const share = (part, whole) => (whole ? percent(part / whole) : "–");
 const headline = (figure, note) => el("p.headline", {}, el("strong", {}, figure), ` ${note}`);
 
 export function charts(task, signal) {
-  const element = el("div.charts");
-  const draw = redrawing(element, (stats) => [classMix(stats), confidence(stats), changes(stats)]);
-  task.watch(signal, () => {
-    const scrolled = element.querySelector(".mix")?.scrollTop;
-    draw(task.stats);
-    element.querySelector(".mix").scrollTop = scrolled;
-  });
-  return element;
+  const chart = (title, draw) => {
+    const body = el("div.chart");
+    const redraw = redrawing(body, draw);
+    task.watch(signal, () => redraw(task.stats));
+    return panel(title, body);
+  };
+  return el(
+    "div.charts",
+    {},
+    classMix(task, signal),
+    chart("Confidence", confidence),
+    chart("Changed by learning", changes),
+  );
 }
 
-function classMix({ answers, per_class: perClass, none }) {
+/** Its list is never replaced, so it stays scrolled and focused under traffic. */
+function classMix(task, signal) {
+  const total = el("div");
+  const list = el("ul.mix", { tabIndex: 0, ariaLabel: "Answers per class" });
+  const drawTotal = redrawing(total, (answers) =>
+    headline(number(answers), "so far, to all clients"),
+  );
+  const drawRows = redrawing(list, mixRows);
+  task.watch(signal, () => {
+    drawTotal(task.stats.answers);
+    drawRows(task.stats);
+  });
+  return panel("Answers given", total, list);
+}
+
+function mixRows({ per_class: perClass, none }) {
   const rows = [...Object.entries(perClass), ...(none ? [[null, none]] : [])];
   rows.sort((a, b) => b[1] - a[1]);
   const most = Math.max(1, rows[0][1]);
@@ -30,13 +50,7 @@ function classMix({ answers, per_class: perClass, none }) {
     el("li", {}, el("span", {}, labelText(label)), bar(n / most), el("span", {}, number(n)));
   const rest =
     rows.length > MIX_ROWS && el("li.rest", {}, `and ${number(rows.length - MIX_ROWS)} rarer`);
-  const list = el(
-    "ul.mix",
-    { tabIndex: 0, ariaLabel: "Answers per class" },
-    rows.slice(0, MIX_ROWS).map(row),
-    rest,
-  );
-  return panel("Answers given", headline(number(answers), "so far, to all clients"), list);
+  return [...rows.slice(0, MIX_ROWS).map(row), rest];
 }
 
 function confidence({ answers, confidence: bins }) {
@@ -49,11 +63,7 @@ function confidence({ answers, confidence: bins }) {
     ),
   );
   const unsure = share(sum(bins.slice(0, FIRST_SURE_BIN)), answers);
-  return panel(
-    "Confidence",
-    headline(unsure, "scored below 70%"),
-    ...plot(columns, ["0%", "50%", "100%"]),
-  );
+  return [headline(unsure, "scored below 70%"), ...plot(columns, ["0%", "50%", "100%"])];
 }
 
 function changes({ answers, changed, series }) {
@@ -67,7 +77,7 @@ function changes({ answers, changed, series }) {
     ),
   );
   const figure = headline(share(changed, answers), "of answers");
-  return panel("Changed by learning", figure, ...plot(columns, ["first", "latest"]));
+  return [figure, ...plot(columns, ["first", "latest"])];
 }
 
 function column(classes, height, description) {

@@ -90,7 +90,8 @@ export class ClassEditor {
   }
 
   #ask(title, content, verb, submit) {
-    formDialog({ title, content, verb, submit, signal: this.signal });
+    const danger = verb === "Remove";
+    formDialog({ title, content, verb, danger, submit, signal: this.signal });
   }
 
   /** The API takes the whole list, so it is read again: someone else may have changed it. */

@@ -129,8 +129,7 @@ export function labellingPage({ task, thumbnails, signal, page: purpose }) {
 
 /** A key clicks the button that declares it, so the two can never differ. */
 function pressShortcut(stage, event) {
-  const isTyping =
-    event.target.matches("input") && (event.target.value || event.key !== "ArrowRight");
+  const isTyping = event.target.matches("input") && (event.target.value || event.key.length === 1);
   const isForBrowser = event.ctrlKey || event.metaKey || event.altKey;
   if (isTyping || isForBrowser || document.querySelector("dialog")) return;
   const target = [...stage.querySelectorAll("button:enabled")].find(

@@ -29,9 +29,9 @@ function numberedClasses(classes, choose) {
 
 function hint(image, purpose) {
   if (purpose === "teach") return `Its guess: ${labelText(image.label)}`;
-  if (purpose === "recheck")
-    return `You said “${labelText(image.example.label)}”, but it looks like “${labelText(image.label)}”.`;
-  return "Label the hard ones too, or the figure will be too high.";
+  if (purpose === "measure") return "Label the hard ones too, or the figure will be too high.";
+  const [given, likely] = [image.example.label, image.label].map(labelText);
+  return `You said “${given}”, but it looks like “${likely}”.`;
 }
 
 /** It also fetches the coming pictures, so that each is there when its turn comes. */
@@ -58,22 +58,14 @@ export function questionView({ round, purpose, thumbnails, advance }) {
       ? classFinder({ classes, likely, extras: [NO_CLASS], choose })
       : numberedClasses(classes, choose);
 
+  const [undo, pass] = [step(() => round.undo()), step(() => round.pass())];
+  const passText = purpose === "recheck" ? "Keep my label" : "Skip";
+  // Skipping what is hard to tell would make a fair sample an easy one.
   const mayPass = purpose !== "measure" || !image.thumbnail;
-  const undo = keyButton(
-    ".quiet",
-    "Backspace",
-    "Undo",
-    step(() => round.undo()),
-    { disabled: !round.verdicts.length },
-  );
-  const pass =
-    mayPass &&
-    keyButton(
-      ".quiet",
-      "ArrowRight",
-      purpose === "recheck" ? "Keep my label" : "Skip",
-      step(() => round.pass()),
-    );
+  const moves = [
+    keyButton(".quiet", "Backspace", "Undo", undo, { disabled: !round.verdicts.length }),
+    mayPass && keyButton(".quiet", "ArrowRight", passText, pass),
+  ];
 
   const place = `Image ${round.verdicts.length + 1} of ${round.images.length}`;
   const figure = el(
@@ -89,7 +81,7 @@ export function questionView({ round, purpose, thumbnails, advance }) {
     el("h2", {}, "What is this?"),
     el("p.muted", {}, hint(image, purpose)),
     choices,
-    el("div.row", {}, undo, pass),
+    el("div.row", {}, moves),
   );
   return [
     el("div.question", { tabIndex: -1, role: "group", ariaLabel: place }, figure, ask),

@@ -66,7 +66,7 @@ export function uploadPanel(task) {
     "",
     (event) => event.detail > 1 || (upload.isSending ? upload.stop() : upload.resume()),
   );
-  const dismiss = button(".quiet", "", () => upload.discard());
+  const dismiss = button("", "", () => upload.discard());
   const report = el(
     "div.stack.tight",
     {},
