@@ -26,6 +26,8 @@ CREATE TABLE IF NOT EXISTS items (
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+# Answers replace values on these, even for a repeated image, and must not wait for the log.
+_ROUTINE = (Shelf.TALLY, Shelf.SIGHTINGS, Shelf.RECENT, Shelf.THUMBNAILS)
 BUSY_TIMEOUT_MS = 5000  # longer than any read of our own
 
 _guarded = unavailable_on(sqlite3.OperationalError, "store")
@@ -131,8 +133,7 @@ class SqliteStore:
         """Returns how many values that tell of images were deleted or replaced."""
         rows = [(task, shelf, *item) for shelf, items in writes.items() for item in items.items()]
         delete = "DELETE FROM items WHERE task = ? AND shelf = ? AND key = ?"
-        # Every answer replaces the tally, and must not wait for the log to be emptied.
-        self._db.executemany(delete, [row[:3] for row in rows if row[1] == Shelf.TALLY])
+        self._db.executemany(delete, [row[:3] for row in rows if row[1] in _ROUTINE and row[3]])
         erased = self._db.executemany(delete, [row[:3] for row in rows]).rowcount
         self._db.executemany(
             "INSERT INTO items VALUES (?, ?, ?, ?)", [row for row in rows if row[3] is not None]

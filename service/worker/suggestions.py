@@ -16,7 +16,7 @@ from clipshift.service.errors import ServiceError
 from clipshift.service.jobs import Suggest
 from clipshift.service.results import Candidate, ListedImage, Suggestions
 from clipshift.service.store import Shelf
-from clipshift.service.worker.gallery import TOP_K, Gallery
+from clipshift.service.worker.gallery import TOP_K, Gallery, Verdict
 
 
 def suggest(gallery: Gallery, job: Suggest) -> Suggestions:
@@ -50,12 +50,18 @@ def _to_teach(gallery: Gallery, count: int) -> list[str]:
     )
     rows = most_telling(
         space[both.rows_of(pool.ids)],
-        space.new_tensor([verdicts[image_id].score for image_id in pool.ids]),
+        space.new_tensor([_margin(verdicts[image_id]) for image_id in pool.ids]),
         eligible,
         space[both.rows_of(examples.ids)],
         count,
     )
     return [pool.ids[row] for row in rows]
+
+
+def _margin(verdict: Verdict) -> float:
+    # A lone class's rival is "none of these".
+    rival = verdict.top[1]["score"] if len(verdict.top) > 1 else 1 - verdict.score
+    return abs(verdict.score - rival)
 
 
 def _to_measure(gallery: Gallery, count: int) -> list[str]:

@@ -239,3 +239,14 @@ def test_a_task_from_the_first_release_works_on_every_route(backbone, tmp_path):
             assert task.thumbnail(result.image_id).startswith(JPEG)
             task.feedback({result.image_id: label})
             task.remove_example(result.image_id)
+
+
+def test_a_task_of_one_class_is_taught_with_background(model):
+    task = Driven.create(new_engine(model), ["A7"])
+    send(task, task.images(30))
+    first, second, third = suggested(task, 3, "teach")
+    labels = {first: Label("A7"), second: Label(None), third: Label(None, holdout=True)}
+    task.do(jobs.GiveFeedback, labels)
+    task.adapt()
+    assert set(suggested(task, 5, "recheck")) == labels.keys()
+    assert [row["images"] for row in task.do(jobs.MakeReport)["classes"]] == [0, 1]
