@@ -1,0 +1,207 @@
+"""The refiner: a small network that decides how much each piece of evidence counts.
+
+It never sees an embedding, and treats all images alike and all classes alike. So one set of
+weights serves any model, class list and buffer. `training/` fits them on simulated streams.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from clipshift.adapters.methods.auto.cells import Ballots, Shortlists
+from clipshift.adapters.methods.auto.evidence import Case, Examples, Names, Regression
+from clipshift.adapters.methods.auto.geometry import RIDGES, SHARPNESS
+from clipshift.adapters.pausing import Pause
+
+ROUNDS = 7
+CELL, CLASS = 16, 48  # widths of what a cell and a class keep in mind
+POLLS = 2  # ways of weighing an image's neighbours
+FIXED = Names.OPINIONS + Examples.OPINIONS
+OPINIONS = FIXED + 2 * len(RIDGES) + POLLS
+IMAGE_SIGNS, CLASS_SIGNS, STREAM_SIGNS, SPANS = 7, 5, 19, 3
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """The images that are refined together."""
+
+    case: Case
+    cells: Shortlists
+    anchors: Tensor  # [A] rows
+    labels: Tensor  # [N, K] one where the user gave that label
+    recency: Tensor  # [N, SPANS] weights of the last few, dozen and hundred images
+    class_signs: Tensor  # [C, CLASS_SIGNS]
+    stream_signs: Tensor  # [STREAM_SIGNS]
+
+
+@dataclass(frozen=True)
+class Consensus:
+    """What the buffer believes, in the form in which an image can consult it."""
+
+    regression: Regression
+    ballots: Ballots  # the anchors'
+
+    def opinions(self, case: Case, polls: Tensor, own: Tensor | None) -> Tensor:
+        """[N, K, OPINIONS]. `polls` [N, POLLS, k] weigh the neighbours."""
+        places, cells = case.places, case.cells
+        votes = polls @ cells.poll(self.ballots, places.neighbours.anchors)
+        linear = self.regression.opinions(places.coordinates, cells, own)
+        return torch.cat([case.opinions, linear, 2 * votes.mT], 2)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the refiner makes of a whole buffer."""
+
+    briefs: Tensor  # [C, 1 + OPINIONS + CELL] for the judge that answers
+    trust: Tensor  # how far answers move from zero-shot's
+    weakness: Tensor  # the log-odds that the names say next to nothing
+    sharpness: Tensor  # the factor on the logits that calibrates them
+
+
+class Mind(NamedTuple):
+    """What the refiner thinks after a round."""
+
+    logits: Tensor  # [N, K] from everything but the image's own label
+    belongs: Tensor  # [N, 1] the log-odds that the image is of any class at all
+    beliefs: Tensor  # [N, K] both of them and the label, as probabilities
+    cells: Tensor  # [N, K, CELL]
+    classes: Tensor  # [C, CLASS]
+    stream: Tensor  # [CLASS]
+
+
+def _mlp(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, CLASS), nn.SiLU(), nn.Linear(CLASS, outputs))
+
+
+def _silent(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Judge(nn.Module):
+    """Turns one image's opinions into logits, as each class's brief tells it to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.brief = _silent(CLASS, 1 + OPINIONS + CELL)
+        self.opinions = nn.Linear(OPINIONS, CELL, bias=False)
+        self.signs, self.lead = nn.Linear(IMAGE_SIGNS, CELL), nn.Parameter(torch.randn(CELL) / 2)
+        self.cell, self.rivals = nn.Linear(CELL, CELL, bias=False), nn.Linear(CELL, CELL)
+        self.out = _silent(CELL, 1)
+
+    def forward(self, opinions: Tensor, case: Case, briefs: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [N, K], and what each cell made of it [N, K, CELL]."""
+        offset, gains, hint = case.cells.of(briefs).split([1, OPINIONS, CELL], 2)
+        linear = (opinions * gains).sum(2, keepdim=True) + offset
+        lead = linear.softmax(1)
+        hidden = self.opinions(opinions) + hint + self.signs(case.signs)[:, None]
+        hidden = F.silu(torch.addcmul(hidden, lead, self.lead))
+        hidden = F.silu(self.cell(hidden) + self.rivals((lead * hidden).sum(1, keepdim=True)))
+        return (linear + 4 * self.out(hidden))[..., 0], hidden
+
+
+class Census(nn.Module):
+    """Updates what each class, and the stream as a whole, knows about itself."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.members = nn.Linear(OPINIONS + CELL + 3 + SPANS + CLASS_SIGNS, CLASS)
+        self.memory = nn.Linear(CLASS, CLASS, bias=False)
+        self.stream = _mlp(2 * CLASS + STREAM_SIGNS, CLASS)
+        self.update = _mlp(CLASS, CLASS)
+
+    def forward(
+        self, buffer: Buffer, beliefs: Tensor, seen: Tensor, classes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """From beliefs [N, K] and the cells' `seen` [N, K, F]: classes [C, CLASS], stream [CLASS]."""
+        cells, size = buffer.cells, len(beliefs)
+        tallies = cells.pool(beliefs, F.pad(buffer.recency, (1, 0), value=1.0))
+        mass = tallies[:, :1]
+        totals = cells.total(beliefs[..., None] * torch.cat([seen, beliefs[..., None]], 2))
+        counts = torch.cat([mass / size, tallies[:, 1:]], 1)
+        sizes = [(cells.count * counts + 0.03).log() / 2, mass.clamp_max(200).log1p() / 3]
+        facts = torch.cat([totals / (mass + 0.3), *sizes, buffer.class_signs], 1)
+        hidden = F.silu(self.members(facts) + self.memory(classes))
+        stream = self.stream(
+            torch.cat([mass[:, 0] / size @ hidden, hidden.mean(0), buffer.stream_signs])
+        )
+        return F.rms_norm(classes + self.update(hidden + stream), [CLASS]), stream
+
+
+class Refiner(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.census, self.judge, self.final = Census(), Judge(), Judge()
+        self.polls = nn.Parameter(torch.tensor([[0.8, 0.2], [0.2, 0.8]]))  # [views, POLLS]
+        self.stages = nn.Parameter(torch.randn(ROUNDS, CLASS) / 4)
+        # Untrained, it is a plain mix of the names, the labels and the other images.
+        gains = [1.5, 0, 1, 0, 0, 0.5, 0, 0.5] + [0.5, 0] * 3 + [0.5] + [0, 0, 0.3, 0] + [0.4] * 6
+        self.briefs = nn.Parameter(F.pad(torch.tensor(gains), (1, CELL)).repeat(ROUNDS, 1))
+        self.belongs, self.obedience = _silent(CELL, 1), _silent(CLASS, 1)
+        self.verdict = _mlp(CLASS, 3)
+
+    def weigh(self, case: Case) -> Tensor:
+        """[N, POLLS, k] the say of each neighbour."""
+        return (SHARPNESS * case.places.neighbours.likeness @ self.polls).mT.softmax(2)
+
+    def forward(self, buffer: Buffer, pause: Pause) -> tuple[Consensus, Verdict, list[Mind]]:
+        """Also returns the state of mind after each round."""
+        polls, logits = self.weigh(buffer.case), buffer.case.zero_shot
+        mind = Mind(
+            logits=logits,
+            belongs=logits[:, :1],
+            beliefs=(logits + 16 * buffer.labels).softmax(1),
+            cells=logits.new_zeros(*logits.shape, CELL),
+            classes=logits.new_zeros(buffer.cells.count, CLASS),
+            stream=logits.new_zeros(CLASS),
+        )
+        minds = [mind]
+        for stage, brief in zip(self.stages, self.briefs, strict=True):
+            pause()
+            _, _, beliefs, cells, classes, _ = minds[-1]
+            minds.append(self.round(buffer, polls, beliefs, cells, classes + stage, brief))
+        # The last round has weighed what the one before it believed, so answers consult that.
+        consensus, _ = _consensus(buffer, minds[-2].beliefs)
+        trust, weakness, sharpness = self.verdict(minds[-1].stream)
+        briefs = self.briefs[-1] + self.final.brief(minds[-1].classes)
+        verdict = Verdict(briefs, (trust + 1).sigmoid(), weakness, sharpness.exp())
+        return consensus, verdict, minds[1:]
+
+    def round(
+        self,
+        buffer: Buffer,
+        polls: Tensor,
+        beliefs: Tensor,
+        cells: Tensor,
+        classes: Tensor,
+        brief: Tensor,
+    ) -> Mind:
+        consensus, own = _consensus(buffer, beliefs)
+        opinions = consensus.opinions(buffer.case, polls, own)
+        classes, stream = self.census(buffer, beliefs, torch.cat([opinions, cells], 2), classes)
+        logits, cells = self.judge(opinions, buffer.case, brief + self.judge.brief(classes))
+        # A label is very strong evidence, but some are wrong.
+        beliefs = (logits + (8 + 4 * self.obedience(stream)) * buffer.labels).softmax(1)
+        belongs = 3 + 4 * self.belongs((beliefs[..., None] * cells).sum(1))
+        beliefs = beliefs * (belongs + 8 * buffer.labels.sum(1, keepdim=True)).sigmoid()
+        return Mind(logits, belongs, beliefs, cells, classes, stream)
+
+    def answer(self, case: Case, consensus: Consensus, verdict: Verdict) -> Tensor:
+        """Logits [B, C], not yet calibrated, for images that only listen."""
+        logits, _ = self.final(consensus.opinions(case, self.weigh(case), None), case, verdict.briefs)
+        return case.zero_shot.lerp(logits, verdict.trust)
+
+
+def _consensus(buffer: Buffer, beliefs: Tensor) -> tuple[Consensus, Tensor]:
+    """And each image's own part [N, K] in the regression, whose coordinates have a mean of zero."""
+    cells, anchors = buffer.cells, buffer.anchors
+    shares = cells.total(beliefs[..., None])[:, 0] / len(beliefs)
+    regression = Regression.of(buffer.case.places.coordinates, cells, beliefs)
+    ballots = Ballots(beliefs.index_select(0, anchors), cells.classes[anchors])
+    return Consensus(regression, ballots), beliefs - cells.of(shares)
