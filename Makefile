@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-.PHONY: accuracy faults soak speed speed-gpu papers
+.PHONY: train accuracy faults soak speed speed-gpu papers
 
 faults: install
 	for run in 1 2 3 4 5 6 7 8 9 10; do $(BIN)/pytest -q tests/service/test_faults.py || exit; done
@@ -38,8 +38,11 @@ speed: install
 papers: install
 	$(BIN)/python -m benchmarks.papers $(ARGS)
 
+train: install
+	$(BIN)/python -m training train $(ARGS)
+
 accuracy: install
-	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+	$(BIN)/python -m training score $(ARGS)
 
 speed-gpu: install
 	$(BIN)/python -m benchmarks.serving --device cuda --random-weights

@@ -1,36 +1,51 @@
 """Labelled image sets as embeddings, encoded once and kept in a cache folder."""
 
+import io
 import json
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from clipshift.adapters.encoders import Backbone, load_backbone
-from clipshift.adapters.methods.auto.text import embed_anything
+from clipshift.adapters.core.anything import embed_anything
+from clipshift.adapters.core.tensor_files import from_rows
+from clipshift.adapters.encoders import Backbone, Companion, load_backbone, load_companion
 from clipshift.adapters.vocabulary import embed_names
-from clipshift.service.cli.files import plain
 from clipshift.service.images.decoding import decode
-from clipshift.service.worker import tensors
-from clipshift.service.worker.task import describe_model
+from clipshift.service.lists.text import plain
+from clipshift.service.worker.models import describe_model
 
 SCORED_MODELS = ("ViT-B-32", "SigLIP2-B-16")
 MODELS = (*SCORED_MODELS, "ViT-B-16", "RN50")
 SAMPLE = 300  # images of a set under the models that are there only for variety
 SAMPLE_CLASSES = 16
+FRAMES = 200
 BATCH = 32
 
 # Besides a set's own. Each class costs a pass of the text tower, so large sets get the first two.
-TEMPLATES = ("{}", "a close-up picture of the {}.", "an image showing {}", "this is {}, low quality")
+TEMPLATES = (
+    "{}",
+    "a close-up picture of the {}.",
+    "an image showing {}",
+    "this is {}, low quality",
+)
 FEW_CLASSES = 24
 CATCH_ALLS = ("other", "something else", "miscellaneous", "unknown", "none of these")
 CODES = [
     pattern.format(letter=letter, number=number)
-    for pattern in ("class {number}", "type {letter}", "{letter}-{number}07", "SKU {number}4{letter}")
+    for pattern in (
+        "class {number}",
+        "type {letter}",
+        "{letter}-{number}07",
+        "SKU {number}4{letter}",
+    )
     for number, letter in enumerate("ABCDEFGHJKLMNPQRSTUVWXYZ", 1)
 ] + [f"grade {number}" for number in range(1, 13)]
 
@@ -50,6 +65,11 @@ class Pool:
     catch_alls: Tensor  # [5, d]
     anything: Tensor  # [G, d]
 
+    def rows_of(self, *classes: int) -> Tensor:
+        """In a random order."""
+        rows = torch.isin(self.truth, torch.tensor(classes)).nonzero()[:, 0]
+        return rows[torch.randperm(len(rows))]
+
 
 @dataclass(frozen=True)
 class Library:
@@ -59,10 +79,15 @@ class Library:
     def sets(self) -> list[str]:
         return sorted(task.parent.name for task in self.data.glob("*/task.json"))
 
+    def task(self, name: str) -> dict:
+        return json.loads((self.data / name / "task.json").read_text())
+
     def pool(self, name: str, model: str) -> Pool:
-        task = json.loads((self.data / name / "task.json").read_text())
+        task = self.task(name)
         own = self._kept(f"{model}.{name}", lambda: self._images(name, model))
-        companion = self._kept(f"companion.{name}", lambda: self._companion(name))
+        companion = self._kept(
+            f"companion.{name}", lambda: self._images(name, MODELS[0], companion=True)
+        )
         row_of = {path: row for row, path in enumerate(companion["paths"])}
         index_of = {plain(label): index for index, label in enumerate(task["classes"])}
         return Pool(
@@ -76,7 +101,7 @@ class Library:
         )
 
     def words(self, name: str, model: str) -> dict[str, Tensor]:
-        task = json.loads((self.data / name / "task.json").read_text())
+        task = self.task(name)
         own = self._kept(f"{model}.{name}.words", lambda: self._wordings(task, model))
         return own | self._kept(f"{model}.words", lambda: self._common_words(model))
 
@@ -95,26 +120,32 @@ class Library:
         paths = [path for folder in folders for path in sorted(folder.iterdir())]
         return chance.sample(paths, min(len(paths), SAMPLE))
 
-    def _encode(
-        self, name: str, paths: list[Path], model: str, tower: Callable[[Tensor], Tensor]
-    ) -> dict:
+    def _encode(self, files: Iterable[bytes], model: str, *, companion: bool) -> Tensor:
         backbone, rows = self.backbone(model), []
+        tower = _companion(self.cache) if companion else backbone.image
         recipe = describe_model(backbone).preprocessing
-        for start in range(0, len(paths), BATCH):
-            pixels = [decode(p.read_bytes(), recipe).pixels for p in paths[start : start + BATCH]]
-            rows.append(tower(tensors.from_bytes(pixels, torch.uint8, *backbone.image.size, 3)))
-        names = [path.relative_to(self.data / name).as_posix() for path in paths]
-        return {"paths": names, "images": torch.cat(rows)}
+        pixels = (decode(file, recipe).pixels for file in files)
+        while batch := list(islice(pixels, BATCH)):
+            rows.append(tower(from_rows(batch, torch.uint8, *backbone.image.size, 3)))
+        return torch.cat(rows)
 
-    def _images(self, name: str, model: str) -> dict:
+    def _images(self, name: str, model: str, *, companion: bool = False) -> dict:
         paths = self._paths(name, sample=model not in SCORED_MODELS)
-        return self._encode(name, paths, model, self.backbone(model).image)
+        return {
+            "paths": [path.relative_to(self.data / name).as_posix() for path in paths],
+            "images": self._encode(map(Path.read_bytes, paths), model, companion=companion),
+        }
 
-    def _companion(self, name: str) -> dict:
-        from clipshift.adapters.encoders.companion import load_companion
+    def still_scene(self, name: str, model: str) -> dict[str, Tensor]:
+        """The features of one of a set's photos under shake, flicker and noise."""
 
-        tower = load_companion("cpu", self.cache)
-        return self._encode(name, self._paths(name, sample=False), MODELS[0], tower)
+        def film() -> dict[str, Tensor]:
+            photo, chance = self._paths(name, sample=False)[-1], np.random.default_rng(0)
+            frames = [_frame(photo, chance) for _ in range(FRAMES)]
+            views = {"model": False, "companion": True}
+            return {view: self._encode(frames, model, companion=c) for view, c in views.items()}
+
+        return self._kept(f"{model}.{name}.still", film)
 
     def _wordings(self, task: dict, model: str) -> dict:
         backbone, names = self.backbone(model), task["classes"]
@@ -137,4 +168,18 @@ class Library:
 
 @cache
 def _backbone(model: str, folder: Path) -> Backbone:
-    return load_backbone(f"{model}+fast", "cpu", folder)
+    return load_backbone(model, "cpu", folder)
+
+
+@cache
+def _companion(folder: Path) -> Companion:
+    return load_companion(torch.device("cpu"), folder)
+
+
+def _frame(photo: Path, chance: np.random.Generator) -> bytes:
+    pixels = np.asarray(Image.open(photo).convert("RGB"))
+    top, left = chance.integers(0, 5, 2)
+    pixels = pixels[top : top - 5, left : left - 5] * chance.uniform(0.95, 1.05)
+    noisy = (pixels + chance.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8)
+    Image.fromarray(noisy).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()

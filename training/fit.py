@@ -4,7 +4,9 @@ import math
 import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
+from statistics import fmean
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +16,7 @@ from clipshift.adapters.methods.auto.buffer import prepare
 from clipshift.adapters.methods.auto.cells import AllClasses
 from clipshift.adapters.methods.auto.evidence import Case
 from clipshift.adapters.methods.auto.geometry import survey
-from clipshift.adapters.methods.auto.network import Buffer, Refiner
+from clipshift.adapters.methods.auto.network import IMAGE_SIGNS, Buffer, Mind, Refiner, Verdict
 from clipshift.adapters.pausing import never_pause
 from training import simulator
 from training.data import Pool
@@ -22,11 +24,12 @@ from training.optimiser import Whitened
 
 MODEL_SHARES = {"ViT-B-32": 0.5, "SigLIP2-B-16": 0.34, "ViT-B-16": 0.08, "RN50": 0.08}
 WORDINGS = 2  # episodes made from each scene, whose geometry is the costly part
-BATCH = 4
-RATE = 6e-3
-STREAM_HARM = 3.0  # the extra price of each point that an episode loses to zero-shot
-TOLERANCE = 0.0
-CLASS_HARM = 0.5  # and of each point of recall that a class loses
+BATCH = 5
+RATE = 5e-3
+STREAM_HARM = 2.0  # the extra price of each point that an episode loses to zero-shot
+CLASS_HARM = 0.3  # and of each point of recall that a class loses
+TOLERANCE = 0.01  # a loss that is only the luck of which images were asked about
+DISGUISE = 0.3  # the standard deviation of the shifts in `_disguised`
 WEAK_SKILL = 0.12  # names that get less of the way from chance to perfect are weak
 
 
@@ -50,58 +53,84 @@ def episodes(pool: Pool, strangers: Sequence[Pool]) -> list[Episode]:
     for _ in range(WORDINGS):
         text, coded = simulator.draw_names(scene)
         labels = simulator.draw_labels(scene, coded)
-        witnesses, buffer = prepare(held[0], labels, places, anchors, text, pool.anything, never_pause)
+        witnesses, hunch, buffer = prepare(
+            held[0], labels, places, anchors, text, pool.anything, never_pause
+        )
         case = witnesses.hear(asked[0], asked_places, AllClasses(len(text)), labels, None)
+        buffer, case = _disguised(buffer, hunch.join(case, None))
         weak = coded or _skill(scene.task, text) < WEAK_SKILL
-        made.append(Episode(buffer, truth[0], case, truth[1], scene.weights, weak))
+        made.append(
+            Episode(buffer, truth[0], case, truth[1], scene.weights, weak)
+        )
     return made
+
+
+def _disguised(buffer: Buffer, asked: Case) -> tuple[Buffer, Case]:
+    """With the signs shifted by which the refiner could recognise a set, and learn it by heart."""
+    shift = DISGUISE * torch.randn(IMAGE_SIGNS) * (torch.arange(IMAGE_SIGNS) >= 2)
+    signs = buffer.stream_signs + F.pad(shift, (0, len(buffer.stream_signs) - IMAGE_SIGNS))
+    case, asked = (replace(each, signs=each.signs + shift) for each in (buffer.case, asked))
+    return replace(buffer, case=case, stream_signs=signs), asked
 
 
 def _skill(task: simulator.Task, text: Tensor) -> float:
     """How far the names get from chance to perfect, with their bias taken out."""
-    groups = [group[: 2 + 200 // len(text)] for group in task.rows()]
-    truth = torch.cat([torch.full_like(group, c) for c, group in enumerate(groups)])
-    logits = task.pool.images[torch.cat(groups)] @ text.T
+    rows = torch.cat([group[: 2 + 200 // len(text)] for group in task.groups])
+    truth, logits = task.truth[rows], task.pool.images[rows] @ text.T
     accuracy = ((logits - logits.mean(0)).argmax(1) == truth).float().mean()
     return float(accuracy * len(text) - 1) / (len(text) - 1)
 
 
+def _hits(logits: Tensor, truth: Tensor) -> Tensor:
+    """Whether each answer [B] is right, made smooth. Being surer of all of them gains little."""
+    rival = logits.scatter(1, truth[:, None], -1e4).amax(1)
+    lead = logits.gather(1, truth[:, None])[:, 0] - rival
+    top = logits.topk(2).values
+    return (5 * lead / ((top[:, 0] - top[:, 1]).mean() + 1e-3).clamp_max(1.5)).sigmoid()
+
+
+def _surprise(logits: Tensor, episode: Episode) -> Tensor:
+    return episode.weights @ F.cross_entropy(logits, episode.truth, reduction="none")
+
+
+def _answers_loss(logits: Tensor, episode: Episode) -> Tensor:
+    """Falling below zero-shot costs more than rising above it pays."""
+    gains = _hits(logits, episode.truth) - _hits(episode.asked.zero_shot, episode.truth)
+    gain, members = episode.weights @ gains, F.one_hot(episode.truth).float()
+    recall = gains @ members / (members.sum(0) + 1)
+    harm = STREAM_HARM * (-gain - TOLERANCE).relu()
+    harm += CLASS_HARM * (-recall).relu().sum() / members.any(0).sum()
+    return 0.5 * _surprise(logits, episode) - 1.5 * gain + harm
+
+
+def _buffer_loss(minds: list[Mind], episode: Episode) -> Tensor:
+    """The buffer's images are many, and teach each round directly."""
+    logits = torch.stack([mind.logits for mind in minds])  # [R, N, K]
+    right = episode.buffer.cells.classes == episode.held[:, None]
+    ramp = torch.arange(1.0, len(minds) + 1).square()
+    beliefs = -(logits.log_softmax(2) * right).sum(2).mean(1) @ ramp / ramp.sum()
+    belongs = torch.cat([mind.belongs for mind in minds], 1)  # [N, R]
+    own = (episode.held >= 0).float()[:, None].expand_as(belongs)
+    return beliefs + F.binary_cross_entropy_with_logits(belongs, own)
+
+
+def _verdict_loss(verdict: Verdict, episode: Episode) -> Tensor:
+    shares = episode.held.clamp_min(0).bincount() / len(episode.held)
+    occurring = torch.special.entr(shares).sum().exp() / episode.buffer.cells.count
+    truths = torch.tensor([episode.weak, ((occurring - 0.7) / 0.2).clamp(0, 1)])
+    odds = torch.stack([verdict.weakness, verdict.evenness])
+    return F.binary_cross_entropy_with_logits(odds, truths, reduction="sum")
+
+
 def loss(refiner: Refiner, episode: Episode) -> tuple[Tensor, float]:
     """And the gain over zero-shot."""
-    consensus, verdict, rounds = refiner(episode.buffer, never_pause)
+    consensus, verdict, minds = refiner(episode.buffer, never_pause)
     logits = refiner.answer(episode.asked, consensus, verdict)
-    truth, weights, zero_shot = episode.truth, episode.weights, episode.asked.zero_shot
-
-    def surprise(logits: Tensor) -> Tensor:
-        return weights @ F.cross_entropy(logits, truth, reduction="none")
-
-    # Accuracy made smooth. Zero-shot is measured at the same sharpness, or merely being surer
-    # would count as a gain.
-    def hits(logits: Tensor) -> Tensor:
-        rival = logits.scatter(1, truth[:, None], -1e4).amax(1)
-        lead = logits.gather(1, truth[:, None])[:, 0] - rival
-        top = logits.topk(2).values
-        return (5 * lead / ((top[:, 0] - top[:, 1]).mean() + 1e-3).clamp_max(1.5)).sigmoid()
-
-    gains = hits(logits) - hits(zero_shot)
-    members = F.one_hot(truth).float()
-    recall = gains @ members / (members.sum(0) + 1)
-    harm = STREAM_HARM * (-weights @ gains - TOLERANCE).relu()
-    harm += CLASS_HARM * (-recall).relu().sum() / members.any(0).sum()
-    answers = 0.5 * surprise(logits) - 1.5 * weights @ gains + harm
-
-    # The buffer's images are many, and teach each round directly.
-    every = torch.stack([torch.cat(mind[:2], 1) for mind in rounds])  # [R, N, K + 1]
-    right = episode.buffer.cells.classes == episode.held[:, None]
-    ramp = torch.arange(1.0, len(rounds) + 1).square()
-    beliefs = -(every[..., :-1].log_softmax(2) * right).sum(2).mean(1) @ ramp / ramp.sum()
-    belongs = F.binary_cross_entropy_with_logits(
-        every[..., -1], (episode.held >= 0).float().expand(len(rounds), -1)
-    )
-    weak = F.binary_cross_entropy_with_logits(verdict.weakness, torch.tensor(float(episode.weak)))
-    calibration = surprise(verdict.sharpness * logits.detach())
-    gain = weights @ ((logits.argmax(1) == truth).float() - (zero_shot.argmax(1) == truth).float())
-    return answers + 0.3 * (beliefs + belongs) + 0.1 * weak + 0.2 * calibration, float(gain)
+    total = _answers_loss(logits, episode) + 0.3 * _buffer_loss(minds, episode)
+    total += 0.1 * _verdict_loss(verdict, episode)
+    total += 0.2 * _surprise(verdict.sharpness * logits.detach(), episode)  # calibration
+    ours, plain = ((x.argmax(1) == episode.truth).float() for x in (logits, episode.asked.zero_shot))
+    return total, float(episode.weights @ (ours - plain))
 
 
 def _supply(pools: Sequence[Pool], fold_of: Mapping[str, int]) -> Iterator[tuple[int, Episode]]:
@@ -133,17 +162,16 @@ class Pupil:
 
 
 def train(
-    pools: Sequence[Pool], fold_of: Mapping[str, int], without: Sequence[int | None], count: int
-) -> list[Refiner]:
-    """One refiner for each fold of `without` that it never sees; None sees all."""
-    random.seed(0)
-    torch.manual_seed(0)
-    pupils = [Pupil() for _ in without]
-    for done, (fold, episode) in zip(range(1, count + 1), _supply(pools, fold_of), strict=False):
-        for unseen, pupil in zip(without, pupils, strict=True):
+    pupils: Mapping[int | None, Pupil],
+    pools: Sequence[Pool],
+    fold_of: Mapping[str, int],
+    count: int,
+) -> None:
+    """On `count` episodes. Each pupil skips those of the fold that is its key."""
+    for done, (fold, episode) in enumerate(islice(_supply(pools, fold_of), count), 1):
+        for unseen, pupil in pupils.items():
             if fold != unseen:
                 pupil.study(episode, done / count)
         if done % 1000 == 0:
-            gains = " ".join(f"{sum(pupil.gains[-1000:]) / 10:+.1f}" for pupil in pupils)
+            gains = " ".join(f"{fmean(each.gains[-1000:]):+.1%}" for each in pupils.values())
             print(f"{done} episodes, {time.process_time():.0f} s: gains {gains}", flush=True)
-    return [pupil.refiner for pupil in pupils]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-MOMENTUM, MEMORY, DECAY = 0.9, 0.99, 0.02
+MOMENTUM, MEMORY, DECAY = 0.9, 0.99, 0.05
 REFRESH = 20  # steps between eigenbases
 CLIP = 2.0  # no episode's gradient may be longer than this many times the usual one
 
@@ -29,8 +29,12 @@ class _Matrix:
         for covariance, side in zip(self.covariances, (gradient, gradient.T), strict=True):
             covariance.addmm_(side, side.T, beta=MEMORY)
         if steps % REFRESH == 0:
-            self.bases = [torch.linalg.eigh(c.double()).eigenvectors.float() for c in self.covariances]
-            self.square = (self.bases[0].T @ left).square() @ self.square @ (right.T @ self.bases[1]).square()
+            self.bases = [
+                torch.linalg.eigh(c.double()).eigenvectors.float() for c in self.covariances
+            ]
+            self.square = (
+                (self.bases[0].T @ left).square() @ self.square @ (right.T @ self.bases[1]).square()
+            )
 
 
 class Whitened:

@@ -4,15 +4,16 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from clipshift.adapters.selection import rank_within_class
 from training.data import Pool
 
 FOREIGN = -1  # the truth of an image that fits no class
-SKEW = 2.5
 LARGEST = 900  # images in a buffer
 
 
@@ -36,8 +37,20 @@ class Task:
     parts: list[Tensor]
     catch_all: bool  # whether the last class is "everything else"
 
-    def rows(self) -> list[Tensor]:
-        return [shuffled(torch.isin(self.pool.truth, part).nonzero()[:, 0]) for part in self.parts]
+    @cached_property
+    def truth(self) -> Tensor:
+        """The class of each of the pool's images, or FOREIGN."""
+        owners = torch.full((len(self.pool.names),), FOREIGN)
+        lengths = torch.tensor([len(part) for part in self.parts])
+        owners[torch.cat(self.parts)] = torch.repeat_interleave(lengths)
+        return owners[self.pool.truth]
+
+    @cached_property
+    def groups(self) -> list[Tensor]:
+        """Each class's rows, shuffled."""
+        rows = shuffled((self.truth != FOREIGN).nonzero()[:, 0])
+        truth, order = self.truth[rows].sort(stable=True)
+        return list(rows[order].split(truth.bincount().tolist()))
 
 
 @dataclass(frozen=True)
@@ -61,7 +74,7 @@ def draw_task(pool: Pool) -> Task:
     else:
         chosen = torch.randperm(total)[:count]
 
-    if count > 3 and sometimes(0.25):  # broad classes, each of several clusters
+    if count > 3 and sometimes(0.3):  # broad classes, each of several clusters
         broad = round(log_uniform(2, count / 2))
         likeness = text[chosen] @ text[chosen[:broad]].T
         owners = (likeness + random.choice((0, 0.1, 1)) * torch.randn_like(likeness)).argmax(1)
@@ -77,14 +90,14 @@ def draw_task(pool: Pool) -> Task:
 def _shares(count: int) -> Tensor:
     """How common each class is, relative to the images that there are of it."""
     shape, shares = random.random(), torch.ones(count)
-    if shape < 0.22:  # a long tail
+    if shape < 0.19:  # a long tail
         shares = log_uniform(3, 50) ** -torch.linspace(0, 1, count)
-    elif shape < 0.42:  # many classes never occur
+    elif shape < 0.34:  # many classes never occur
         shares[max(1, round(random.uniform(0.1, 0.7) * count)) :] = 0
-    elif shape < 0.54:  # one class, alone or with a trickle of another
+    elif shape < 0.45:  # one class, alone or with a trickle of another
         shares[1:] = 0
         shares[1] = random.choice((0, 0, 0.05))
-    elif shape < 0.62:  # a rare class, or one that is yet to appear
+    elif shape < 0.52:  # a rare class, or one that is yet to appear
         shares[0] = random.choice((0, log_uniform(0.02, 0.3)))
     return shuffled(shares)
 
@@ -99,21 +112,22 @@ def _in_runs(truth: Tensor) -> Tensor:
 def draw_scene(pool: Pool, strangers: Sequence[Pool]) -> Scene:
     """A stream cut off at some point. Foreign images come from `strangers`."""
     task = draw_task(pool)
-    groups, shares = task.rows(), _shares(len(task.parts))
-    truth_of = torch.full_like(pool.truth, FOREIGN)
-    for index, group in enumerate(groups):
-        truth_of[group] = index
+    groups, shares = task.groups, _shares(len(task.parts))
     # A few of each class are kept back, so that even the rarest can be asked about.
     spare = [group[: min(len(group) // 8 + 1, 16)] for group in groups]
     used = [g[len(s) :] for g, s in zip(groups, spare, strict=True)]
-    stream = shuffled(torch.cat([g[: math.ceil(s * len(g))] for g, s in zip(used, shares, strict=True)]))
+    stream = shuffled(
+        torch.cat([g[: math.ceil(s * len(g))] for g, s in zip(used, shares, strict=True)])
+    )
     if len(stream) < 20 or (len(stream) < 100 and sometimes(0.5)):
         return draw_scene(pool, strangers)
 
     ahead = min(len(stream) // 3, 64 if len(groups) < 30 else 40)
-    size = round(log_uniform(1, 24) if sometimes(0.05) else 24 + (LARGEST - 24) * random.random() ** SKEW)
-    if in_runs := sometimes(0.22):
-        stream, ahead = stream[_in_runs(truth_of[stream])], min(ahead, 32)
+    size = round(
+        log_uniform(1, 24) if sometimes(0.05) else 24 + (LARGEST - 24) * random.random() ** 1.8
+    )
+    if sometimes(0.22):
+        stream, ahead = stream[_in_runs(task.truth[stream])], min(ahead, 32)
         size = random.randint(min(16, len(stream) - ahead), min(LARGEST, len(stream) - ahead))
     size = min(size, len(stream) - ahead)
     held, coming = stream[:size], stream[size : size + ahead]
@@ -124,11 +138,13 @@ def draw_scene(pool: Pool, strangers: Sequence[Pool]) -> Scene:
     weights = torch.cat([torch.full((len(r),), share / len(r)) for share, r in asked.items()])
 
     rows = torch.cat([held, coming, rare, again])
-    truth, views = truth_of[rows], [pool.images[rows], pool.companion[rows]]
-    if sometimes(0.3):
-        views = [_rearranged(view, truth, size, not in_runs) for view in views]
-        for view in views:  # the same images again
-            view[-len(again) :] = view[(again[:, None] == held).int().argmax(1)]
+    truth, views = task.truth[rows], [pool.images[rows], pool.companion[rows]]
+    if sometimes(0.15):
+        views = [_regrouped(view, truth) for view in views]
+    if strangers and sometimes(0.12):
+        views = _distracted(views, random.choice(strangers), drifting=sometimes(0.2))
+    for view in views:  # the same images again
+        view[-len(again) :] = view[(again[:, None] == held).int().argmax(1)]
     if strangers and size > 24 and sometimes(0.12):
         stranger = random.choice(strangers)
         places = torch.randperm(size)[: min(int(random.uniform(0.03, 0.4) * size), 250)]
@@ -138,20 +154,26 @@ def draw_scene(pool: Pool, strangers: Sequence[Pool]) -> Scene:
     return Scene(task, views[: 1 if sometimes(0.2) else 2], truth, size, weights)
 
 
-def _rearranged(images: Tensor, truth: Tensor, size: int, may_drift: bool) -> Tensor:
+def _regrouped(images: Tensor, truth: Tensor) -> Tensor:
     """Images [N, d] whose clusters follow the classes less, or more, than they really do."""
-    members, centre = F.one_hot(truth).float(), images.mean(0)
-    offsets = members.T @ (images - centre) / (members.sum(0)[:, None] + 2)
-    within = images - centre - offsets[truth]
-    images = images + random.uniform(-0.5, 0.3) * offsets[truth]
-    if sometimes(0.5):  # several cameras or sites, at once or one after another
-        sites = random.randint(2, 6)
-        site = torch.randint(sites, truth.shape)
-        if may_drift and sometimes(0.3):
-            site = (torch.arange(len(truth)) * random.uniform(1, sites) / size).long().clamp_max(sites - 1)
-        shifts = torch.randn(sites, 16) @ within[torch.randint(len(truth), (16,))] / 4
-        images = images + random.uniform(0.2, 0.8) * shifts[site]
-    return F.normalize(images)
+    members = F.one_hot(truth).float()
+    offsets = members.T @ (images - images.mean(0)) / (members.sum(0)[:, None] + 2)
+    return F.normalize(images + random.uniform(-0.5, 0.3) * offsets[truth])
+
+
+def _distracted(views: list[Tensor], other: Pool, *, drifting: bool) -> list[Tensor]:
+    """With clusters that have nothing to do with the classes, as light or a camera would make.
+
+    They are another set's, overlaid on every image. If `drifting`, they come one after another.
+    """
+    rows, strength = torch.randint(len(other.truth), (len(views[0]),)), random.uniform(0.3, 1.1)
+    if drifting:
+        rows = rows[other.truth[rows].argsort()]
+    overlaid = []
+    for view, source in zip(views, (other.images, other.companion), strict=True):
+        overlay, spread = source[rows] - source[rows].mean(0), (view - view.mean(0)).norm()
+        overlaid.append(F.normalize(view + strength * spread / overlay.norm() * overlay))
+    return overlaid
 
 
 def draw_names(scene: Scene) -> tuple[Tensor, bool]:
@@ -159,7 +181,9 @@ def draw_names(scene: Scene) -> tuple[Tensor, bool]:
     task, pool = scene.task, scene.task.pool
     words = pool.wordings[0] if sometimes(0.5) else random.choice(pool.wordings)
     scale, count = words[0].norm(), len(task.parts)
-    codes = pool.codes[(random.randrange(len(pool.codes)) + torch.randperm(count)) % len(pool.codes)]
+    codes = pool.codes[
+        (random.randrange(len(pool.codes)) + torch.randperm(count)) % len(pool.codes)
+    ]
     if sometimes(0.1):
         return codes, True
 
@@ -168,15 +192,22 @@ def draw_names(scene: Scene) -> tuple[Tensor, bool]:
         text[-1] = random.choice(pool.catch_alls)
     if sometimes(0.06):  # some of the names are jargon
         text = text.lerp(codes, (torch.rand(count, 1) < 0.3) * random.uniform(0.5, 1))
-    if sometimes(0.25):  # the names differ in a word or two
+    if sometimes(0.1):  # the model half knows the words, and what it makes up for them is noise
+        known = random.uniform(0.2, 0.8)
+        text = text.mean(0).lerp(text, known) + (1 - known**2) ** 0.5 * (codes - codes.mean(0))
+    if count > 5 and sometimes(0.1):  # it knows the kind of thing, but not the variety
+        centred = F.normalize(text - text.mean(0))
+        kin = (centred @ centred.T).topk(random.randint(2, min(8, count // 2))).indices
+        text = text.lerp(text[kin].mean(1), 0.7) + 0.7 * (codes - codes.mean(0))
+    if sometimes(0.1):  # the names differ in a word or two
         text = scale * F.normalize(text.mean(0).lerp(text, log_uniform(0.15, 0.8)))
     if sometimes(0.55):
-        text = _slanted(text, pool.images, random.uniform(0, 0.5), random.uniform(0, 0.6))
+        text = _slanted(text, pool.images, random.uniform(0, 0.8), log_uniform(0.15, 1.4))
     return text * log_uniform(0.85, 1.2), False
 
 
 def _slanted(text: Tensor, images: Tensor, slant: float, bias: float) -> Tensor:
-    """Each name favours some kind of image, and all images, by these shares of the names' spread."""
+    """Each name favours some kind of image, and all images, by shares of the names' spread."""
     images = images[torch.randint(len(images), (96,))]
     centre = images.mean(0)
     constant = centre / centre.square().sum()  # its product with any image is about 1
@@ -197,8 +228,9 @@ def draw_labels(scene: Scene, coded: bool) -> Tensor:
     if manner < 0.12:  # examples, and no stream yet
         given = order
     elif manner < 0.6:  # so many of each class
-        rank = F.one_hot(truth[order] + 1).cumsum(0).gather(1, truth[order, None] + 1)[:, 0]
-        given = order[rank <= round(log_uniform(0.7, 20))]
+        given = order[
+            rank_within_class(truth[order], torch.rand(scene.size)) < round(log_uniform(0.7, 20))
+        ]
     else:
         given = order[: round(log_uniform(1, 8 * count))]
     labels[given] = truth[given]

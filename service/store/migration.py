@@ -28,9 +28,10 @@ def upgrade_spec(spec: dict[str, Any]) -> dict[str, Any]:
     """From a store or a snapshot of format 1."""
     options = spec["options"]
     # Over 4,096 classes, the default was larger than the option allows.
-    return spec | {
-        "options": options | {"buffer_size": min(options["buffer_size"], _LARGEST_BUFFER)}
-    }
+    options = options | {"buffer_size": min(options["buffer_size"], _LARGEST_BUFFER)}
+    if spec["method"] == "auto":  # its images were stored without the companion's features
+        options["companion"] = False
+    return spec | {"options": options}
 
 
 def _record(fields: dict[str, Any]) -> bytes:

@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 from itertools import pairwise
 
@@ -8,8 +9,13 @@ from safetensors.torch import load, save
 
 from clipshift.adapters.core.labels import UNLABELLED, Progress
 from clipshift.adapters.core.method import Lesson, State
+from clipshift.adapters.core.tensor_files import from_rows
 from clipshift.adapters.methods.auto.method import Auto, AutoOptions
 from clipshift.adapters.vocabulary import Vocabulary, embed_names
+from clipshift.service.images.decoding import decode
+from clipshift.service.settings import Settings
+from clipshift.service.spec import TaskSpec
+from clipshift.service.worker.models import Models, describe_model
 
 NAMES = ["cat", "rocket", "coffee"]
 
@@ -19,7 +25,7 @@ def make(backbone, names=NAMES, descriptions=None, **options) -> Auto:
     zero_shot = embed_names(backbone, names, templates)
     descriptions = descriptions or [[] for _ in names]
     vocabulary = Vocabulary(backbone, names, names, descriptions, templates, zero_shot)
-    return Auto(vocabulary, AutoOptions(**options))
+    return Auto(vocabulary, AutoOptions(companion=False, **options))
 
 
 def lesson_of(images) -> Lesson:
@@ -121,3 +127,62 @@ def test_when_a_step_is_dear_heads_still_come_at_every_update(backbone, images):
         state = auto.learn(state, replace(lesson_of(images), since=since, until=until))
         seen.append((until.images, state.steps, len(state.image_ids)))
     assert seen == [(60, 0, 60), (1499, 0, 60), (1500, 1, 60), (1600, 1, 60), (9000, 2, 60)]
+
+
+def test_it_advises_patience_at_first(auto, learned, images):
+    for state in (auto.start(), auto.learn(auto.start(), lesson_of(images[:8]))):
+        assert auto.advice(state).keys() == {"warming_up"}
+        assert auto.report(state) == {"trust": 0}
+    assert "warming_up" not in auto.advice(learned)
+
+
+@pytest.fixture(scope="module")
+def trash(backbone, data):
+    """The task, and the features and classes of 256 of its photos in a random order."""
+    models, task = Models([backbone], Settings().cache_dir), data / "trash"
+    spec = TaskSpec.model_validate_json((task / "task.json").read_bytes())
+    paths = random.Random(0).sample(sorted(task.glob("test/*/*")), 256)
+    recipe = describe_model(backbone).preprocessing
+    pixels = [decode(path.read_bytes(), recipe).pixels for path in paths]
+    pixels = from_rows(pixels, torch.uint8, *backbone.image.size, 3)
+    auto = models.method(spec, backbone)
+    features = {feature.name: feature.encode([], pixels) for feature in auto.features}
+    return auto, features, torch.tensor([spec.labels.index(path.parent.name) for path in paths])
+
+
+def after_studying(auto, features):
+    state = auto.learn(auto.start(), replace(lesson_of(features["model"]), features=features))
+    rows = [int(image_id) for image_id in state.image_ids]
+    return state, auto.scorer(state, {name: f[rows] for name, f in features.items()})(features)
+
+
+def test_real_photos_are_answered_better_and_without_advice(trash):
+    auto, features, truth = trash
+    state, scores = after_studying(auto, features)
+    plain = auto.vocabulary.logits(features["model"])
+    assert (scores.verdicts == truth).sum() > (plain.argmax(1) == truth).sum() + 12
+    assert not auto.advice(state)
+
+
+def test_meaningless_names_stay_at_zero_shot_and_sound_unsure(backbone, trash):
+    auto, images = make(backbone, [f"type {letter}" for letter in "ABCDEF"]), trash[1]["model"]
+    state, scores = after_studying(auto, {"model": images})
+    assert auto.advice(state).keys() == {"weak_names"}
+    assert torch.equal(scores.verdicts, auto.vocabulary.logits(images).argmax(1))
+    assert scores.probabilities.amax(1).mean() < 0.35
+
+
+def test_images_without_the_companions_view_are_learned_from_without_it(trash):
+    auto, features, _ = trash
+    patchy = features | {"companion": features["companion"].index_fill(0, torch.tensor(3), 0)}
+    alone = make(auto.vocabulary.backbone, auto.vocabulary.names)
+    expected = after_studying(alone, {"model": features["model"]})[1].logits
+    assert torch.allclose(after_studying(auto, patchy)[1].logits, expected, atol=1e-3)
+
+
+def test_switching_the_companion_off_drops_a_head_that_needs_it(trash):
+    auto, features, _ = trash
+    state, _ = after_studying(auto, features)
+    alone = Auto(auto.vocabulary, AutoOptions(companion=False))
+    assert auto.carry_over(state, auto.vocabulary) is state
+    assert not alone.carry_over(state, auto.vocabulary).image_ids

@@ -3,12 +3,12 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from clipshift.adapters.methods.auto.cells import BLOCK, Shortlists, evenly
+from clipshift.adapters.methods.auto.cells import BLOCK, Ballots, Shortlists, evenly
 from clipshift.adapters.methods.auto.evidence import Examples, Names, Witnesses
 from clipshift.adapters.methods.auto.geometry import Places
+from clipshift.adapters.methods.auto.hunch import Hunch, follow_hunch
 from clipshift.adapters.methods.auto.network import Buffer
 from clipshift.adapters.pausing import Pause
 
@@ -33,7 +33,7 @@ def prepare(
     text: Tensor,
     generic: Tensor,
     pause: Pause,
-) -> tuple[Witnesses, Buffer]:
+) -> tuple[Witnesses, Hunch, Buffer]:
     """`images` [N, d] are the model's; `text` [C, d] and `generic` [G, d] give logits."""
     names, known = Names.of(text, generic, images, places), labels >= 0
     pause()
@@ -42,44 +42,57 @@ def prepare(
     cells = _shortlists(images, labels, places, witnesses, pause)
     given = (cells.classes == labels[:, None]).float()
     case = witnesses.hear(images, places, cells, labels[anchors], given)
-    pause()
+    hunch, hunched = follow_hunch(case, cells, anchors, given, pause)
+    # Whether the hunch's clusters are real shows in how they hang together and suit their names.
+    sizes = cells.total(hunched[..., None])
+    case = hunch.join(case, cells.centred(hunched))
+    near = places.neighbours
+    votes = cells.poll(Ballots(hunched[anchors], cells.classes[anchors]), near.anchors).mean(1)
+    own = torch.stack([hunched, votes], 2) * 4 - 2
+    support = torch.cat([case.opinions[..., :8], case.opinions[..., -4:], own], 2)
+    support = cells.total(hunched[..., None] * support) / (sizes + 0.3)
 
     # Examples are often sent class by class, which says nothing about the stream's order.
     age = (~known).flip(0).cumsum(0).flip(0)[:, None] - 1
     recency = ~known[:, None] * (-age.clamp(0, 1000) / images.new_tensor(SPANS)).exp()
     shots = cells.total(given[..., None])[:, 0]
-    plainness = F.normalize(text) @ F.normalize(generic.mean(0), dim=0)
     class_signs = [
         (names.bias / 4).tanh() * 2,
         (names.spreads / names.spread).log(),
-        10 * (plainness - plainness.mean()),  # a vague name attracts images of every kind
         shots.clamp_max(MOST_SHOTS).log1p(),
         shots.clamp_max(1),
+        (sizes[:, 0] * cells.count / len(images) + 0.03).log(),
+        *support.T,
     ]
     guesses = case.zero_shot.softmax(1)
-    difference = names.text.square().sum(1).mean().sqrt() / text.norm(dim=1).mean() + 1e-3
     stream_signs = [
+        *case.signs.mean(0),
         math.log(min(len(images), MOST_IMAGES)) / 2 - 2.5,
         math.log(min(cells.count, MOST_CLASSES)) / 2 - 1,
         float(not torch.equal(*places.neighbours.likeness.unbind(2))),  # there is a companion
         names.spread.log(),
-        difference.log() + 1,  # how unlike each other the names are
         guesses.amax(1).mean() * 4 - 3,
+        hunched.amax(1).mean() * 4 - 3,
+        (hunched * votes).sum(1).mean() * 8 - 6,
+        (hunched * guesses).sum(1).mean() * 4 - 2,
         *_runs(places.smooth[~known]),
         shots.mean().clamp_max(MOST_SHOTS).log1p(),
         shots.clamp_max(1).mean(),
         2 * known.float().mean(),
         4 * (known[:, None] * guesses * (given - guesses)).sum() / (known.sum() + 2),  # surprise
-        *case.signs.mean(0),
     ]
-    return witnesses, Buffer(
-        case=case,
-        cells=cells,
-        anchors=anchors,
-        labels=given,
-        recency=recency / recency.sum(0).clamp_min(1),
-        class_signs=torch.stack(class_signs, 1),
-        stream_signs=images.new_tensor([float(sign) for sign in stream_signs]),
+    return (
+        witnesses,
+        hunch,
+        Buffer(
+            case=case,
+            cells=cells,
+            anchors=anchors,
+            labels=given,
+            recency=recency / recency.sum(0).clamp_min(1),
+            class_signs=torch.stack(class_signs, 1),
+            stream_signs=images.new_tensor([float(sign) for sign in stream_signs]),
+        ),
     )
 
 
@@ -102,7 +115,7 @@ def _shortlists(
         own = labels[start : start + step, None]
         scores = torch.addmm(offset, torch.cat([x[start : start + step] for x in rows], 1), columns)
         scores.scatter_add_(1, own.clamp_min(0), 1e4 * (own >= 0))
-        blocks.append(scores.topk(SHORTLIST).indices)
+        blocks.append(scores.topk(SHORTLIST).indices.sort(1).values)
     return Shortlists(torch.cat(blocks), count)
 
 

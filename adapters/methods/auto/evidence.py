@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipshift.adapters.methods.auto.cells import Ballots, Cells, Shortlists, evenly
+from clipshift.adapters.methods.auto.cells import BLOCK, Ballots, Cells, Shortlists, evenly
 from clipshift.adapters.methods.auto.geometry import Coordinates, Places, Space
 
 SAMPLE = 512  # images on which the logits' statistics are taken
@@ -27,14 +27,11 @@ class Regression:
     def of(cls, at: Coordinates, cells: Shortlists, targets: Tensor) -> "Regression":
         return cls(tuple(cells.pool(targets, rows) for rows in at.rows))
 
-    def _overlaps(self, at: Coordinates, cells: Cells, own: Tensor | None) -> Tensor:
+    def predict(self, at: Coordinates, cells: Cells, own: Tensor | None) -> Tensor:
+        """[N, K, S], less the images' `own` targets [N, K] if they took part."""
         pairs = zip(at.rows, self.weights, strict=True)
         overlaps = torch.stack([cells.dot(rows, weights) for rows, weights in pairs], 2)
         return overlaps if own is None else overlaps - own[..., None] * at.leverage[:, None]
-
-    def predict(self, at: Coordinates, cells: Cells, own: Tensor | None) -> Tensor:
-        """[N, K, S], less the images' `own` targets [N, K] if they took part."""
-        return self._overlaps(at, cells, own)
 
     def opinions(self, at: Coordinates, cells: Cells, own: Tensor | None) -> Tensor:
         """[N, K, 2 S]: predictions, and angles to the classes' directions.
@@ -42,7 +39,7 @@ class Regression:
         The angle is blind to a class's size, so a neglected class can find its cluster. The
         prediction is not, so a class that never occurs can fade.
         """
-        overlaps, leverage = self._overlaps(at, cells, own), at.leverage[:, None] + 1e-6
+        overlaps, leverage = self.predict(at, cells, own), at.leverage[:, None] + 1e-6
         lengths = cells.of(torch.stack([w.square().sum(1) for w in self.weights], 1))
         if own is not None:
             lengths = (lengths - own[..., None] * (2 * overlaps + own[..., None] * leverage)).relu()
@@ -71,12 +68,13 @@ class Names:
         variances = sample.square().mean(0) + 1e-3
         spread = variances.mean().sqrt()
         weights = (
-            torch.linalg.multi_dot([text / spread, images.T, rows]) for rows in places.coordinates.rows
+            torch.linalg.multi_dot([text / spread, images.T, rows])
+            for rows in places.coordinates.rows
         )
         return cls(text, generic, bias, variances.sqrt(), spread, Regression(tuple(weights)))
 
     def opinions(self, logits: Tensor, at: Coordinates, cells: Cells, *, inside: bool) -> Tensor:
-        """[N, K, OPINIONS] from zero-shot's `logits` [N, K], for images `inside` the buffer or not."""
+        """[N, K, OPINIONS] from zero-shot's `logits`. The images may be `inside` the buffer."""
         centred = logits - cells.of(self.bias)
         standard = centred / self.spread
         direct = [
@@ -113,8 +111,10 @@ class Examples:
         given = Shortlists(labels[known, None], count)
         classes = Regression.of(at, given, torch.ones_like(at.leverage[:, :1]))
         guessed = [torch.zeros_like(weights) for weights in classes.weights]
-        for block in torch.arange(len(given.classes), device=labels.device).split(SAMPLE):
-            beliefs = (images[known.nonzero()[block, 0]] @ names.text.T).softmax(1)
+        shown = images[known]
+        for start in range(0, len(shown), BLOCK):
+            block = slice(start, start + BLOCK)
+            beliefs = (shown[block] @ names.text.T).softmax(1)
             for weights, rows in zip(guessed, at.rows, strict=True):
                 weights += beliefs.T @ rows[block]
         mistakes = (right - guess for right, guess in zip(classes.weights, guessed, strict=True))
@@ -130,9 +130,6 @@ class Examples:
         at, near = self.place(places), places.neighbours
         errors = None if own is None else own - own.sum(1, keepdim=True) * logits.softmax(1)
         ballots = Ballots((anchors >= 0).float()[:, None], anchors.clamp_min(0)[:, None])
-        if isinstance(cells, Shortlists) and cells.complete:
-            votes = F.one_hot(ballots.choices[:, 0], cells.count) * ballots.votes
-            ballots = Ballots(votes, ballots.choices)
         votes = near.weights[:, None] @ cells.poll(ballots, near.anchors)
         parts = self.classes.opinions(at, cells, own), 4 * self.mistakes.predict(at, cells, errors)
         return torch.cat([*parts, 3 * votes.mT], 2)
@@ -145,7 +142,7 @@ class Case:
     places: Places
     cells: Cells
     zero_shot: Tensor  # [N, K] logits
-    opinions: Tensor  # [N, K, Names.OPINIONS + Examples.OPINIONS]
+    opinions: Tensor  # [N, K, F] the names', the labels', and later the hunch's
     signs: Tensor  # [N, 7] how unusual each image is, and how well it fits any class
 
 
@@ -157,10 +154,12 @@ class Witnesses:
     def hear(
         self, images: Tensor, places: Places, cells: Cells, anchors: Tensor, own: Tensor | None
     ) -> Case:
-        """`anchors` [A] are the anchors' labels; `own` [N, K] the images', if they are the buffer."""
+        """`anchors` [A] are the anchors' labels, and `own` [N, K] a buffer's own."""
         logits = cells.dot(images, self.names.text)
         named = self.names.opinions(logits, places.coordinates, cells, inside=own is not None)
         taught = [each.opinions(places, cells, anchors, logits, own) for each in self.examples]
-        opinions = torch.cat([named, *taught], 2) if taught else F.pad(named, (0, Examples.OPINIONS))
+        opinions = (
+            torch.cat([named, *taught], 2) if taught else F.pad(named, (0, Examples.OPINIONS))
+        )
         fit = 2 * (self.names.margins(logits, images) / 8).tanh()
         return Case(places, cells, logits, opinions, torch.cat([places.signs, fit[:, None]], 1))

@@ -50,7 +50,9 @@ class Frame:
         basis = torch.linalg.qr(directions.T @ (directions @ sample.T)).Q
         pause()
         ridge = DAMPED * (len(images) + SMALL)
-        return cls(centre, distances.mean(), basis, ridge**0.5 * whitener(directions @ basis, ridge))
+        return cls(
+            centre, distances.mean(), basis, ridge**0.5 * whitener(directions @ basis, ridge)
+        )
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Keys [N, r] whose products are damped cosines, and how far out [N] the images lie."""
@@ -98,7 +100,9 @@ class Neighbours:
     likeness: Tensor  # [N, k, 2] in the model's view and in the last one
 
     @classmethod
-    def find(cls, keys: Sequence[Tensor], among: Sequence[Tensor], own: Tensor | None) -> "Neighbours":
+    def find(
+        cls, keys: Sequence[Tensor], among: Sequence[Tensor], own: Tensor | None
+    ) -> "Neighbours":
         """For keys [N, r] among the anchors' [A, r]. `own` [N, A] marks an image's own anchor."""
         views = [ours @ theirs.T for ours, theirs in zip(keys, among, strict=True)]
         both = views[0] + views[-1]

@@ -1,76 +1,79 @@
-"""A fitted head, and how it answers."""
+"""What is kept of a refined buffer, and how it answers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from clipshift.adapters.core.anything import fit_score, margins
+from clipshift.adapters.core.anything import fit_score
+from clipshift.adapters.core.features import Features
 from clipshift.adapters.core.labels import BACKGROUND
-from clipshift.adapters.core.scoring import Scores
-from clipshift.adapters.methods.auto.examples import overrule
-from clipshift.adapters.methods.auto.graph import Neighbours
-from clipshift.adapters.methods.auto.outsiders import is_background, pooled
-from clipshift.adapters.methods.auto.space import Space
-
-PER_ANCHOR = ("votes", "choices", "margins", "labels")
-
-
-def _stored_as(name: str) -> str:
-    return f"memory.{name}" if name in PER_ANCHOR else f"head.{name}"
+from clipshift.adapters.core.scoring import Scorer, Scores
+from clipshift.adapters.methods.auto.cells import AllClasses, Ballots
+from clipshift.adapters.methods.auto.evidence import Regression, Witnesses
+from clipshift.adapters.methods.auto.geometry import Geometry
+from clipshift.adapters.methods.auto.hunch import Hunch
+from clipshift.adapters.methods.auto.network import Consensus, Refiner, Verdict
+from clipshift.adapters.methods.auto.outsiders import highest, is_background, pooled
 
 
 @dataclass(frozen=True)
 class Head:
-    """Text, prompt, labels, trust and calibration are all folded into the first four tensors."""
+    """What is kept of the buffer as a whole."""
 
-    linear: Tensor  # [C, d] on the image
-    offset: Tensor  # [C]
-    contrast: Tensor  # [C, d] on the image's direction from the centre
-    votes: Tensor  # [A, 2 VOTES] the logits that each anchor gives to its choices
-    choices: Tensor  # [A, 2 VOTES]
-    margins: Tensor  # [A] how well each anchor fits the classes
-    labels: Tensor  # [A] the user's
-    text: Tensor  # [C, d] for margins
-    centre: Tensor  # [d]
-    damper: Tensor  # [d, d] in half precision
+    geometry: Geometry
+    witnesses: Witnesses
+    hunch: Hunch
+    regression: Regression
+    verdict: Verdict
 
-    @classmethod
-    def load(cls, tensors: dict[str, Tensor]) -> "Head | None":
-        if _stored_as("linear") not in tensors:
-            return None
-        return cls(**{field.name: tensors[_stored_as(field.name)] for field in fields(cls)})
 
-    def tensors(self) -> dict[str, Tensor]:
-        return {_stored_as(name): tensor.contiguous() for name, tensor in vars(self).items()}
+@dataclass(frozen=True)
+class Memory:
+    """What is kept of each of M images: the anchors, and the examples of background."""
 
-    def classifier(self, anchors: Tensor, anything: Tensor) -> Callable[[Tensor], Scores]:
-        """`anchors` [A, d] are the remembered embeddings. There may be none left."""
-        space = Space(self.centre, self.damper.float())
-        keys = space.keys(space.directions(anchors))
-        background = anchors[self.labels == BACKGROUND]
-        has_examples = bool((self.labels >= 0).any())
+    regions: Tensor  # [M, REGIONS]
+    votes: Tensor  # [M, K] its refined beliefs, which add up to the chance that it belongs at all
+    choices: Tensor  # [M, K] in these classes
+    opinion: Tensor  # [M, K] the same without its own label, which shows labels that look wrong
+    margins: Tensor  # [M] how well it fits the classes
+    labels: Tensor  # [M] the user's
 
-        def classify(images: Tensor) -> Scores:
-            directions = space.directions(images)
-            near = Neighbours.among(space.keys(directions) @ keys.T)
-            cosines = (anchors[near.anchors] @ images[..., None])[..., 0]  # [B, k]
-            labels = self.labels[near.anchors]
 
-            logits = images @ self.linear.T + self.offset + directions @ self.contrast.T
-            logits += near.poll(self.votes, self.choices, len(self.offset))
-            if has_examples:
-                logits = overrule(logits, cosines, labels)
+class Refined(Scorer):
+    """An image consults the buffer as one more of its images would, but has no say in it."""
 
-            own = margins(images, self.text, anything)
-            fit = fit_score(pooled(own, self.margins[near.anchors], cosines, self.centre))
-            rejected = torch.zeros_like(fit, dtype=torch.bool)
-            if len(background):
-                nearest = (images @ background.T).amax(1)
-                rival = cosines.masked_fill(labels < 0, -1).amax(1)  # a nearer example of a class
-                rejected = is_background(images, nearest, fit, self.centre) & (nearest > rival)
-            nearest_first = near.anchors.gather(1, cosines.argsort(descending=True))
-            return Scores(logits, fit * ~rejected, rejected, neighbours=nearest_first)
+    def __init__(
+        self, refiner: Refiner, head: Head, memory: Memory, held: Features, views: Sequence[str]
+    ) -> None:
+        """`held` has the M images' features, of which `views` are used. There may be none left."""
+        super().__init__()
+        self.refiner, self.head, self.views = refiner, head, views
+        rows = (memory.labels != BACKGROUND).nonzero()[:, 0]
+        anchors = [held[view][rows] for view in views]
+        self.landmarks = head.geometry.landmarks(anchors, memory.regions[rows])
+        self.consensus = Consensus(
+            head.regression, Ballots(memory.votes[rows], memory.choices[rows])
+        )
+        self.rows, self.anchors = nn.Buffer(rows), nn.Buffer(anchors[0])
+        self.labels = nn.Buffer(memory.labels[rows])
+        self.margins = nn.Buffer(memory.margins[rows])
+        self.background = nn.Buffer(held[views[0]][memory.labels == BACKGROUND])
 
-        return classify
+    def forward(self, features: Features) -> Scores:
+        head, views = self.head, [features[view] for view in self.views]
+        images, centre = views[0], head.geometry.frames[0].centre
+        places = head.geometry.place(views, self.landmarks)
+        cells = AllClasses(len(head.verdict.briefs))
+        case = head.hunch.join(head.witnesses.hear(images, places, cells, self.labels, None), None)
+        logits = head.verdict.sharpness * self.refiner.answer(case, self.consensus, head.verdict)
+
+        near = places.neighbours.anchors
+        cosines = (self.anchors[near] @ images[..., None])[..., 0]  # [B, k]
+        own = head.witnesses.names.margins(case.zero_shot, images)
+        fit = fit_score(pooled(own, self.margins[near], cosines, centre))
+        # A nearer example of a class outweighs one of background.
+        rival = highest(cosines.masked_fill(self.labels[near] < 0, -1))
+        nearest = highest(images @ self.background.T)
+        rejected = is_background(images, nearest, fit, centre) & (nearest > rival)
+        return Scores(logits, fit * ~rejected, rejected, neighbours=self.rows[near])

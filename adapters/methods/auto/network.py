@@ -5,23 +5,28 @@ weights serves any model, class list and buffer. `training/` fits them on simula
 """
 
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from clipshift.adapters.methods.auto.cells import Ballots, Shortlists
+from clipshift.adapters.methods.auto.cells import Ballots, Shortlists, softmax
 from clipshift.adapters.methods.auto.evidence import Case, Examples, Names, Regression
 from clipshift.adapters.methods.auto.geometry import RIDGES, SHARPNESS
+from clipshift.adapters.methods.auto.hunch import Hunch
 from clipshift.adapters.pausing import Pause
 
-ROUNDS = 7
+WEIGHTS = Path(__file__).with_name("refiner.safetensors")
+ROUNDS = 5
 CELL, CLASS = 16, 48  # widths of what a cell and a class keep in mind
 POLLS = 2  # ways of weighing an image's neighbours
-FIXED = Names.OPINIONS + Examples.OPINIONS
+FIXED = Names.OPINIONS + Examples.OPINIONS + Hunch.OPINIONS
 OPINIONS = FIXED + 2 * len(RIDGES) + POLLS
-IMAGE_SIGNS, CLASS_SIGNS, STREAM_SIGNS, SPANS = 7, 5, 19, 3
+IMAGE_SIGNS, CLASS_SIGNS, STREAM_SIGNS, SPANS = 7, 19, 21, 3
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Buffer:
     cells: Shortlists
     anchors: Tensor  # [A] rows
     labels: Tensor  # [N, K] one where the user gave that label
-    recency: Tensor  # [N, SPANS] weights of the last few, dozen and hundred images
+    recency: Tensor  # [N, SPANS] weights of the last few, dozen and several dozen images
     class_signs: Tensor  # [C, CLASS_SIGNS]
     stream_signs: Tensor  # [STREAM_SIGNS]
 
@@ -59,6 +64,7 @@ class Verdict:
     briefs: Tensor  # [C, 1 + OPINIONS + CELL] for the judge that answers
     trust: Tensor  # how far answers move from zero-shot's
     weakness: Tensor  # the log-odds that the names say next to nothing
+    evenness: Tensor  # and that all classes are about equally common
     sharpness: Tensor  # the factor on the logits that calibrates them
 
 
@@ -99,7 +105,7 @@ class Judge(nn.Module):
         """Logits [N, K], and what each cell made of it [N, K, CELL]."""
         offset, gains, hint = case.cells.of(briefs).split([1, OPINIONS, CELL], 2)
         linear = (opinions * gains).sum(2, keepdim=True) + offset
-        lead = linear.softmax(1)
+        lead = softmax(linear[..., 0])[..., None]
         hidden = self.opinions(opinions) + hint + self.signs(case.signs)[:, None]
         hidden = F.silu(torch.addcmul(hidden, lead, self.lead))
         hidden = F.silu(self.cell(hidden) + self.rivals((lead * hidden).sum(1, keepdim=True)))
@@ -119,7 +125,7 @@ class Census(nn.Module):
     def forward(
         self, buffer: Buffer, beliefs: Tensor, seen: Tensor, classes: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """From beliefs [N, K] and the cells' `seen` [N, K, F]: classes [C, CLASS], stream [CLASS]."""
+        """Classes [C, CLASS] and stream [CLASS], from what each cell has `seen` [N, K, F]."""
         cells, size = buffer.cells, len(beliefs)
         tallies = cells.pool(beliefs, F.pad(buffer.recency, (1, 0), value=1.0))
         mass = tallies[:, :1]
@@ -141,10 +147,12 @@ class Refiner(nn.Module):
         self.polls = nn.Parameter(torch.tensor([[0.8, 0.2], [0.2, 0.8]]))  # [views, POLLS]
         self.stages = nn.Parameter(torch.randn(ROUNDS, CLASS) / 4)
         # Untrained, it is a plain mix of the names, the labels and the other images.
-        gains = [1.5, 0, 1, 0, 0, 0.5, 0, 0.5] + [0.5, 0] * 3 + [0.5] + [0, 0, 0.3, 0] + [0.4] * 6
+        named, taught = [1.5, 0, 0.7, 0, 0, 0, 0, 0], [0.7, 0, 0.3, 0, 0.5, 0, 0.5]
+        hunched, refined = [0.3, 0, 0.5, 0.4, 0], [0, 0.2, 0.6, 0, 0, 0, 0.2, 0, 0.3, 0.3]
+        gains = named + taught + hunched + refined
         self.briefs = nn.Parameter(F.pad(torch.tensor(gains), (1, CELL)).repeat(ROUNDS, 1))
-        self.belongs, self.obedience = _silent(CELL, 1), _silent(CLASS, 1)
-        self.verdict = _mlp(CLASS, 3)
+        self.belongs, self.resolve = _silent(CELL, 1), _silent(CLASS, 2)
+        self.verdict = _mlp(CLASS, 4)
 
     def weigh(self, case: Case) -> Tensor:
         """[N, POLLS, k] the say of each neighbour."""
@@ -168,9 +176,9 @@ class Refiner(nn.Module):
             minds.append(self.round(buffer, polls, beliefs, cells, classes + stage, brief))
         # The last round has weighed what the one before it believed, so answers consult that.
         consensus, _ = _consensus(buffer, minds[-2].beliefs)
-        trust, weakness, sharpness = self.verdict(minds[-1].stream)
+        trust, weakness, evenness, sharpness = self.verdict(minds[-1].stream)
         briefs = self.briefs[-1] + self.final.brief(minds[-1].classes)
-        verdict = Verdict(briefs, (trust + 1).sigmoid(), weakness, sharpness.exp())
+        verdict = Verdict(briefs, (trust + 1).sigmoid(), weakness, evenness, sharpness.exp())
         return consensus, verdict, minds[1:]
 
     def round(
@@ -186,22 +194,36 @@ class Refiner(nn.Module):
         opinions = consensus.opinions(buffer.case, polls, own)
         classes, stream = self.census(buffer, beliefs, torch.cat([opinions, cells], 2), classes)
         logits, cells = self.judge(opinions, buffer.case, brief + self.judge.brief(classes))
-        # A label is very strong evidence, but some are wrong.
-        beliefs = (logits + (8 + 4 * self.obedience(stream)) * buffer.labels).softmax(1)
+        # It pays to act surer than one is. A label is very strong evidence, but some are wrong.
+        boldness, obedience = self.resolve(stream).exp()
+        beliefs = softmax(1.3 * boldness * logits + 8 * obedience * buffer.labels)
         belongs = 3 + 4 * self.belongs((beliefs[..., None] * cells).sum(1))
         beliefs = beliefs * (belongs + 8 * buffer.labels.sum(1, keepdim=True)).sigmoid()
         return Mind(logits, belongs, beliefs, cells, classes, stream)
 
     def answer(self, case: Case, consensus: Consensus, verdict: Verdict) -> Tensor:
         """Logits [B, C], not yet calibrated, for images that only listen."""
-        logits, _ = self.final(consensus.opinions(case, self.weigh(case), None), case, verdict.briefs)
+        logits, _ = self.final(
+            consensus.opinions(case, self.weigh(case), None), case, verdict.briefs
+        )
         return case.zero_shot.lerp(logits, verdict.trust)
 
 
 def _consensus(buffer: Buffer, beliefs: Tensor) -> tuple[Consensus, Tensor]:
-    """And each image's own part [N, K] in the regression, whose coordinates have a mean of zero."""
+    """And each image's own part [N, K] in the regression."""
     cells, anchors = buffer.cells, buffer.anchors
-    shares = cells.total(beliefs[..., None])[:, 0] / len(beliefs)
     regression = Regression.of(buffer.case.places.coordinates, cells, beliefs)
     ballots = Ballots(beliefs.index_select(0, anchors), cells.classes[anchors])
-    return Consensus(regression, ballots), beliefs - cells.of(shares)
+    return Consensus(regression, ballots), cells.centred(beliefs)
+
+
+def load_refiner(file: Path) -> Refiner:
+    with torch.random.fork_rng(devices=[]):  # leave the caller's random numbers alone
+        refiner = Refiner()
+    refiner.load_state_dict(load_file(file))
+    return refiner.requires_grad_(False)
+
+
+@cache
+def shipped_refiner(device: torch.device) -> Refiner:
+    return load_refiner(WEIGHTS).to(device)

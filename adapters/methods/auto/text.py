@@ -1,32 +1,32 @@
-"""What words alone say about an image."""
+"""The classes as the refiner reads them: names, descriptions and the teachers' corrections."""
 
-from dataclasses import dataclass
-
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipshift.adapters.core.anything import embed_anything
 from clipshift.adapters.pausing import Pause
-from clipshift.adapters.vocabulary import Vocabulary, fill
+from clipshift.adapters.vocabulary import Vocabulary
+
+TEACHER_SHARE = 0.75  # of the way from the model's logits to the teachers'
+TEACHER_RIDGE = 0.05
 
 
-@dataclass(frozen=True)
-class Text:
-    """Embeddings times CLIP's logit scale, so that a dot product with an image is a logit."""
+def described(vocabulary: Vocabulary, pause: Pause) -> Tensor:
+    """Unit class embeddings [C, d], each half-way between its name and its descriptions."""
+    classes = vocabulary.zero_shot.clone()
+    if sentences := [text for texts in vocabulary.descriptions for text in texts]:
+        counts = [len(texts) for texts in vocabulary.descriptions]
+        for row, own in enumerate(vocabulary.backbone.text.embed(sentences, pause).split(counts)):
+            classes[row] = F.normalize(classes[row] + F.normalize(own.sum(0), dim=0), dim=0)
+    return classes
 
-    classes: Tensor  # [C, d] from the templates and the descriptions
-    nameless: Tensor  # [d] the templates with no class name in them
-    anything: Tensor  # [G, d]
 
-    @classmethod
-    def read(cls, vocabulary: Vocabulary, pause: Pause) -> "Text":
-        backbone, classes = vocabulary.backbone, vocabulary.zero_shot.clone()
-        if sentences := [text for texts in vocabulary.descriptions for text in texts]:
-            counts = [len(texts) for texts in vocabulary.descriptions]
-            for row, described in enumerate(backbone.text.embed(sentences, pause).split(counts)):
-                classes[row] = F.normalize(
-                    classes[row] + F.normalize(described.sum(0), dim=0), dim=0
-                )
-        nameless = backbone.text.embed([fill(template, "") for template in vocabulary.templates])
-        parts = classes, F.normalize(nameless.mean(0), dim=0), embed_anything(backbone)
-        return cls(*(backbone.logit_scale * part for part in parts))
+def corrected(text: Tensor, images: Tensor, probabilities: Tensor) -> Tensor:
+    """`text` [C, d], moved towards the teachers' `probabilities` [n, C] for `images` [n, d].
+
+    As a change to the text, their opinion also reaches the images that they never saw.
+    """
+    own = (images @ text.T).softmax(1)
+    wanted = TEACHER_SHARE * ((probabilities + 1e-4) / (own + 1e-4)).log()
+    ridge = TEACHER_RIDGE * torch.eye(images.shape[1], device=images.device)
+    return text + torch.linalg.solve(images.T @ images + ridge, images.T @ wanted).T

@@ -1,0 +1,66 @@
+"""The simulator and the training loop, on made-up sets."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from training import fit, simulator
+from training.data import Pool
+from training.replay import Subject
+
+
+def made_up(name: str, classes: int) -> Pool:
+    truth = torch.arange(classes).repeat(360 // classes)
+    looks, shapes = torch.randn(classes, 48), torch.randn(classes, 24)
+
+    def words(directions):
+        return 30 * F.normalize(directions + torch.randn_like(directions), dim=-1)
+
+    return Pool(
+        name=name,
+        model="ViT-B-32",
+        names=list(map(str, range(classes))),
+        images=F.normalize(3 + looks[truth] + 2 * torch.randn(len(truth), 48)),
+        companion=F.normalize(shapes[truth] + torch.randn(len(truth), 24)),
+        truth=truth,
+        wordings=words(looks.expand(2, -1, -1)),
+        codes=words(torch.zeros(40, 48)),
+        catch_alls=words(torch.zeros(2, 48)),
+        anything=words(torch.zeros(4, 48)),
+    )
+
+
+@pytest.fixture
+def pools():
+    random.seed(0)
+    torch.manual_seed(0)
+    return [made_up("few", 3), made_up("many", 12)]
+
+
+def test_scenes_ask_only_about_the_tasks_classes(pools):
+    scenes = [simulator.draw_scene(pools[1], pools[:1]) for _ in range(100)]
+    for scene in scenes:
+        assert scene.truth[scene.size :].min() >= 0
+        assert float(scene.weights.sum()) == pytest.approx(1)
+        assert len(simulator.draw_names(scene)[0]) == len(scene.task.parts)
+    assert any((scene.truth == simulator.FOREIGN).any() for scene in scenes)
+    assert any(len(scene.truth[: scene.size].unique()) == 1 for scene in scenes)
+
+
+def test_a_refiner_learns_from_every_fold_but_its_own(pools):
+    pupils = {0: fit.Pupil(), 1: fit.Pupil()}
+    before = [torch.cat([p.flatten() for p in u.refiner.parameters()]) for u in pupils.values()]
+    fit.train(pupils, pools, {"few": 0, "many": 0}, 12)
+    after = [torch.cat([p.flatten() for p in u.refiner.parameters()]) for u in pupils.values()]
+    assert torch.equal(before[0], after[0])
+    assert after[1].isfinite().all() and not torch.equal(before[1], after[1])
+
+
+def test_a_replay_answers_each_batch_before_learning_from_it(pools):
+    subject = Subject(pools[1], fit.Pupil().refiner.requires_grad_(False))
+    rows = subject.arranged("shuffled", 0)
+    short, long = subject.run(rows[:70]), subject.run(rows[:128])
+    assert torch.equal(long.logits[:32], long.plain[:32])
+    assert torch.allclose(short.logits, long.logits[:70], atol=1e-4)
