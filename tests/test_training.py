@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from clipshift.adapters.methods.auto.network import Refiner
 from training import fit, simulator
 from training.data import Pool
 from training.replay import Subject
@@ -49,17 +50,17 @@ def test_scenes_ask_only_about_the_tasks_classes(pools):
     assert any(len(scene.truth[: scene.size].unique()) == 1 for scene in scenes)
 
 
-def test_a_refiner_learns_from_every_fold_but_its_own(pools):
-    pupils = {0: fit.Pupil(), 1: fit.Pupil()}
-    before = [torch.cat([p.flatten() for p in u.refiner.parameters()]) for u in pupils.values()]
-    fit.train(pupils, pools, {"few": 0, "many": 0}, 12)
-    after = [torch.cat([p.flatten() for p in u.refiner.parameters()]) for u in pupils.values()]
+def test_a_refiner_learns_from_every_group_but_its_own(pools):
+    refiners = {"ours": Refiner(), "other": Refiner()}
+    before = [torch.cat([p.flatten() for p in r.parameters()]) for r in refiners.values()]
+    fit.train(refiners, fit.supply(pools, {"few": "ours", "many": "ours"}), 12)
+    after = [torch.cat([p.flatten() for p in r.parameters()]) for r in refiners.values()]
     assert torch.equal(before[0], after[0])
     assert after[1].isfinite().all() and not torch.equal(before[1], after[1])
 
 
 def test_a_replay_answers_each_batch_before_learning_from_it(pools):
-    subject = Subject(pools[1], fit.Pupil().refiner.requires_grad_(False))
+    subject = Subject(pools[1], Refiner().requires_grad_(False))
     rows = subject.arranged("shuffled", 0)
     short, long = subject.run(rows[:70]), subject.run(rows[:128])
     assert torch.equal(long.logits[:32], long.plain[:32])

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import fmean
@@ -59,9 +59,7 @@ def episodes(pool: Pool, strangers: Sequence[Pool]) -> list[Episode]:
         case = witnesses.hear(asked[0], asked_places, AllClasses(len(text)), labels, None)
         buffer, case = _disguised(buffer, hunch.join(case, None))
         weak = coded or _skill(scene.task, text) < WEAK_SKILL
-        made.append(
-            Episode(buffer, truth[0], case, truth[1], scene.weights, weak)
-        )
+        made.append(Episode(buffer, truth[0], case, truth[1], scene.weights, weak))
     return made
 
 
@@ -129,49 +127,44 @@ def loss(refiner: Refiner, episode: Episode) -> tuple[Tensor, float]:
     total = _answers_loss(logits, episode) + 0.3 * _buffer_loss(minds, episode)
     total += 0.1 * _verdict_loss(verdict, episode)
     total += 0.2 * _surprise(verdict.sharpness * logits.detach(), episode)  # calibration
-    ours, plain = ((x.argmax(1) == episode.truth).float() for x in (logits, episode.asked.zero_shot))
+    ours, plain = (
+        (x.argmax(1) == episode.truth).float() for x in (logits, episode.asked.zero_shot)
+    )
     return total, float(episode.weights @ (ours - plain))
 
 
-def _supply(pools: Sequence[Pool], fold_of: Mapping[str, int]) -> Iterator[tuple[int, Episode]]:
-    """Episodes, each with the one fold that all of its images come from."""
-    weights = [MODEL_SHARES[pool.model] * (math.log(len(pool.names)) + 2) for pool in pools]
-    waiting: list[tuple[int, Episode]] = []
+def supply(
+    pools: Sequence[Pool], group_of: Mapping[str, str], stressed: Collection[str] = ()
+) -> Iterator[tuple[str, Episode]]:
+    """Episodes, each with the one group of sets that all of its images come from."""
+    weights = [
+        MODEL_SHARES[pool.model] * (math.log(len(pool.names)) + 2) * (1 + (pool.name in stressed))
+        for pool in pools
+    ]
+    waiting: list[tuple[str, Episode]] = []
     while True:
         while len(waiting) < 32:  # so that a scene's episodes land in different batches
             (pool,) = random.choices(pools, weights)
             kin = [p for p in pools if p.model == pool.model and p is not pool]
-            strangers = [p for p in kin if fold_of[p.name] == fold_of[pool.name]]
-            waiting += [(fold_of[pool.name], episode) for episode in episodes(pool, strangers)]
+            strangers = [p for p in kin if group_of[p.name] == group_of[pool.name]]
+            waiting += [(group_of[pool.name], episode) for episode in episodes(pool, strangers)]
         yield waiting.pop(random.randrange(len(waiting)))
 
 
-class Pupil:
-    """One refiner in training."""
-
-    def __init__(self) -> None:
-        self.refiner, self.gains = Refiner(), []
-        self.optimiser = Whitened(list(self.refiner.parameters()))
-
-    def study(self, episode: Episode, progress: float) -> None:
-        cost, gain = loss(self.refiner, episode)
-        self.optimiser.collect(cost)
-        self.gains.append(gain)
-        if len(self.gains) % BATCH == 0:
-            self.optimiser.step(RATE * min(progress / 0.02, 1, (1 - progress) / 0.7))
-
-
 def train(
-    pupils: Mapping[int | None, Pupil],
-    pools: Sequence[Pool],
-    fold_of: Mapping[str, int],
-    count: int,
+    refiners: Mapping[str, Refiner], source: Iterator[tuple[str, Episode]], count: int
 ) -> None:
-    """On `count` episodes. Each pupil skips those of the fold that is its key."""
-    for done, (fold, episode) in enumerate(islice(_supply(pools, fold_of), count), 1):
-        for unseen, pupil in pupils.items():
-            if fold != unseen:
-                pupil.study(episode, done / count)
+    """In place, on `count` episodes. Each refiner skips those of the group that is its key."""
+    optimisers = {key: Whitened(list(refiner.parameters())) for key, refiner in refiners.items()}
+    gains: dict[str, list[float]] = {key: [] for key in refiners}
+    for done, (group, episode) in enumerate(islice(source, count), 1):
+        for key in (key for key in refiners if key != group):
+            cost, gain = loss(refiners[key], episode)
+            optimisers[key].collect(cost)
+            gains[key].append(gain)
+            if len(gains[key]) % BATCH == 0:
+                progress = done / count
+                optimisers[key].step(RATE * min(progress / 0.02, 1, (1 - progress) / 0.7))
         if done % 1000 == 0:
-            gains = " ".join(f"{fmean(each.gains[-1000:]):+.1%}" for each in pupils.values())
-            print(f"{done} episodes, {time.process_time():.0f} s: gains {gains}", flush=True)
+            lately = " ".join(f"{fmean(own[-1000:]):+.1%}" for own in gains.values())
+            print(f"{done} episodes, {time.process_time():.0f} s: gains {lately}", flush=True)

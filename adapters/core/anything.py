@@ -30,8 +30,16 @@ def margins(images: Tensor, classes: Tensor, anything: Tensor) -> Tensor:
     return torch.amax(images @ classes.T, 1) - torch.amax(images @ anything.T, 1)
 
 
+def margin_unit(anything: Tensor) -> float:
+    """From the generic words [G, d] times the logit scale, which only SigLIP lets rise past 100.
+
+    Its margins are half as wide again as CLIP's, for the same shares of own and foreign images.
+    """
+    return 1.5 if anything[0].norm() > 101 else 1.0
+
+
 def fit_score(margins: Tensor) -> Tensor:
-    """From 0 to 1, and one half where foreign images begin."""
+    """From 0 to 1, and one half where foreign images begin. `margins` are in `margin_unit`s."""
     return ((margins - FOREIGN_MARGIN) / 2).sigmoid()
 
 
@@ -44,10 +52,11 @@ class YesOrNo(Scorer):
         self.scorer, self.threshold = scorer, threshold
         self.classes = nn.Buffer(scale * vocabulary.zero_shot)
         self.anything = nn.Buffer(scale * embed_anything(vocabulary.backbone))
+        self.unit = margin_unit(self.anything)
 
     def forward(self, features: Features) -> Scores:
         scores: Scores = self.scorer(features)
         fit = scores.fit
         if fit is None:
-            fit = fit_score(margins(features[MODEL], self.classes, self.anything))
+            fit = fit_score(margins(features[MODEL], self.classes, self.anything) / self.unit)
         return scores._replace(fit=fit, rejected=fit < self.threshold)

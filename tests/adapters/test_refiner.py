@@ -1,4 +1,4 @@
-"""The shipped refiner, on a made-up world in which the text is biased and the clusters are clean."""
+"""The shipped refiner, on a made-up world where the text is biased and the clusters are clean."""
 
 from dataclasses import dataclass
 

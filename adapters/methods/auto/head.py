@@ -26,6 +26,7 @@ class Head:
     hunch: Hunch
     regression: Regression
     verdict: Verdict
+    margin_unit: Tensor
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Refined(Scorer):
         near = places.neighbours.anchors
         cosines = (self.anchors[near] @ images[..., None])[..., 0]  # [B, k]
         own = head.witnesses.names.margins(case.zero_shot, images)
-        fit = fit_score(pooled(own, self.margins[near], cosines, centre))
+        fit = fit_score(pooled(own, self.margins[near], cosines, centre) / head.margin_unit)
         # A nearer example of a class outweighs one of background.
         rival = highest(cosines.masked_fill(self.labels[near] < 0, -1))
         nearest = highest(images @ self.background.T)

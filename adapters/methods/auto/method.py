@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from clipshift.adapters.core import method
-from clipshift.adapters.core.anything import embed_anything, fit_score, margins
+from clipshift.adapters.core.anything import embed_anything, fit_score, margin_unit, margins
 from clipshift.adapters.core.features import MODEL, Features
 from clipshift.adapters.core.method import Lesson, Method, State
 from clipshift.adapters.core.scoring import Scorer, Scores
@@ -94,7 +94,8 @@ class Auto(Method):
         return State(tensors, [lesson.image_ids[row] for row in rows.tolist()])
 
     def scorer(self, state: State, memory: Features) -> Scorer:
-        tensors, learned = state.tensors, None
+        tensors = state.tensors
+        learned: Scorer | None = None
         if holds(tensors, HEAD):
             head, remembered = unpack(Head, HEAD, tensors), unpack(Memory, MEMORY, tensors)
             views = self._views[: len(head.geometry.frames)]
@@ -130,6 +131,7 @@ class Explained(Scorer):
         super().__init__()
         self.learned, self.scale, self.threshold = learned, scale, threshold
         self.classes, self.generic = nn.Buffer(classes), nn.Buffer(generic)
+        self.unit = margin_unit(generic)
 
     def forward(self, features: Features) -> Scores:
         images = features[MODEL]
@@ -137,7 +139,7 @@ class Explained(Scorer):
         if self.learned:
             scores = self.learned(features)
         else:
-            fit = fit_score(margins(images, self.scale * self.classes, self.generic))
+            fit = fit_score(margins(images, self.scale * self.classes, self.generic) / self.unit)
             scores = Scores(prompt_logits, fit, fit < 0)
         rejected = scores.rejected | (scores.fit < self.threshold)
         return scores._replace(rejected=rejected, prompt_logits=prompt_logits)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipshift.adapters.core.anything import fit_score, margins
+from clipshift.adapters.core.anything import fit_score, margin_unit, margins
 from clipshift.adapters.core.labels import BACKGROUND, UNLABELLED
 from clipshift.adapters.methods.auto.cells import BLOCK, evenly
 from clipshift.adapters.pausing import Pause
@@ -64,6 +64,6 @@ def worth_learning(
         for rows in (kept & (labels == UNLABELLED)).nonzero()[:, 0].split(BLOCK):
             pause()
             block = images[rows]
-            fit = fit_score(margins(block, text, generic))
+            fit = fit_score(margins(block, text, generic) / margin_unit(generic))
             kept[rows] = ~is_background(block, (block @ background.T).amax(1), fit, centre)
     return kept

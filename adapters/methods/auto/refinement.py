@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from clipshift.adapters.core.anything import margin_unit
 from clipshift.adapters.core.labels import UNLABELLED
 from clipshift.adapters.methods.auto.buffer import choose_anchors, prepare
 from clipshift.adapters.methods.auto.geometry import survey
@@ -42,19 +43,25 @@ def refine(
     witnesses, hunch, buffer = prepare(views[0], given, places, anchors, text, generic, pause)
     consensus, verdict, minds = refiner(buffer, pause)
     verdict = _restrained(verdict, given, len(text))
-    head = Head(geometry, witnesses, hunch, consensus.regression, verdict)
+    unit = text.new_tensor(margin_unit(generic))
+    head = Head(geometry, witnesses, hunch, consensus.regression, verdict, unit)
 
     background = background_rows(labels.masked_fill(kept, UNLABELLED))
     remembered = torch.cat([rows[anchors], background])
-    facts = (
-        landmarks.regions,
-        consensus.ballots.votes,
-        consensus.ballots.choices,
-        minds[-1].logits[anchors].softmax(1),
-        witnesses.names.margins(buffer.case.zero_shot[anchors], views[0][anchors]),
+
+    def padded(facts: Tensor) -> Tensor:
+        return torch.cat([facts, facts.new_zeros(len(background), *facts.shape[1:])])
+
+    margins = witnesses.names.margins(buffer.case.zero_shot[anchors], views[0][anchors])
+    memory = Memory(
+        regions=padded(landmarks.regions),
+        votes=padded(consensus.ballots.votes),
+        choices=padded(consensus.ballots.choices),
+        opinion=padded(minds[-1].logits[anchors].softmax(1)),
+        margins=padded(margins),
+        labels=labels[remembered],
     )
-    blank = (torch.cat([f, f.new_zeros(len(background), *f.shape[1:])]) for f in facts)
-    return head, Memory(*blank, labels[remembered]), remembered
+    return head, memory, remembered
 
 
 def _restrained(verdict: Verdict, labels: Tensor, classes: int) -> Verdict:
