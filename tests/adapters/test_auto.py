@@ -76,7 +76,7 @@ def test_it_starts_as_zero_shot(auto, images):
 
 def test_it_learns_a_prompt(auto, learned):
     assert learned.steps > 0
-    assert not torch.equal(learned.tensors["context"], auto.context.initial)
+    assert not torch.equal(learned.tensors["context"], auto.start().tensors["context"])
 
 
 def test_a_stored_state_gives_the_same_answers(auto, learned, images):
@@ -162,6 +162,15 @@ def test_real_photos_are_answered_better_and_without_advice(trash):
     plain = auto.vocabulary.logits(features["model"])
     assert (scores.verdicts == truth).sum() > (plain.argmax(1) == truth).sum() + 12
     assert not auto.advice(state)
+
+
+def test_single_classes_are_not_cut_into_pieces(trash):
+    auto, features, truth = trash
+    right = 0
+    for only in truth.unique():
+        _, scores = after_studying(auto, {name: f[truth == only] for name, f in features.items()})
+        right += (scores.verdicts == only).sum()
+    assert right >= (auto.vocabulary.logits(features["model"]).argmax(1) == truth).sum() - 5
 
 
 def test_meaningless_names_stay_at_zero_shot_and_sound_unsure(backbone, trash):

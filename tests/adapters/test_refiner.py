@@ -74,13 +74,6 @@ def test_a_varied_stream_beats_zero_shot(classes):
     assert 1 - world.accuracy(scorer, labels) < (1 - world.accuracy(None, labels)) / 2
 
 
-@pytest.mark.parametrize("only", [3, 7, 11])
-def test_a_single_class_is_not_cut_into_pieces(world, only):
-    labels = torch.full((500,), only)
-    scorer = world.scorer(world.images(labels))
-    assert world.accuracy(scorer, labels) > world.accuracy(None, labels) - 0.03
-
-
 @pytest.mark.parametrize("classes", [1, 2, 12])
 @pytest.mark.parametrize("count", [1, 2, 20])
 @pytest.mark.parametrize("label", [UNLABELLED, BACKGROUND, 0])
@@ -138,11 +131,10 @@ def test_labels_spread_to_similar_images(world):
     assert world.accuracy(scorer, EVERY_CLASS, renamed[EVERY_CLASS]) > 0.9
 
 
-def test_a_wrong_label_stands_out(world):
+def test_a_wrong_label_does_not_spread(world):
     images, labels = world.sample(200)
-    labels[5] = (labels[5] + 1) % 12
-    _, memory, _ = world.refine(images, labels)
-    assert (memory.opinion * (memory.choices == labels[:, None])).sum(1).argmin() == 5
+    labels[:20] = (labels[:20] + 1) % 12
+    assert world.accuracy(world.scorer(images, labels), EVERY_CLASS) > 0.95
 
 
 def test_a_background_example_claims_its_like_and_no_more(world):

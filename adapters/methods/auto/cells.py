@@ -11,7 +11,7 @@ from torch import Tensor
 
 BLOCK = 512  # rows worked on at once, and between two pauses
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
 
 
 @dataclass(frozen=True)

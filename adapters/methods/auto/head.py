@@ -36,7 +36,6 @@ class Memory:
     regions: Tensor  # [M, REGIONS]
     votes: Tensor  # [M, K] its refined beliefs, which add up to the chance that it belongs at all
     choices: Tensor  # [M, K] in these classes
-    opinion: Tensor  # [M, K] the same without its own label, which shows labels that look wrong
     margins: Tensor  # [M] how well it fits the classes
     labels: Tensor  # [M] the user's
 

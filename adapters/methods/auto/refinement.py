@@ -41,7 +41,7 @@ def refine(
     anchors = choose_anchors(given)
     geometry, landmarks, places = survey(views, anchors, pause)
     witnesses, hunch, buffer = prepare(views[0], given, places, anchors, text, generic, pause)
-    consensus, verdict, minds = refiner(buffer, pause)
+    consensus, verdict, _ = refiner(buffer, pause)
     verdict = _restrained(verdict, given, len(text))
     unit = text.new_tensor(margin_unit(generic))
     head = Head(geometry, witnesses, hunch, consensus.regression, verdict, unit)
@@ -57,7 +57,6 @@ def refine(
         regions=padded(landmarks.regions),
         votes=padded(consensus.ballots.votes),
         choices=padded(consensus.ballots.choices),
-        opinion=padded(minds[-1].logits[anchors].softmax(1)),
         margins=padded(margins),
         labels=labels[remembered],
     )
