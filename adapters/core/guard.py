@@ -26,8 +26,8 @@ def has_collapsed(adapted: Tensor, zero_shot: Tensor, targets: Tensor, guesses: 
     share, zero_shot_share = ((p == favourite).float().mean() for p in (adapted, zero_shot))
     found = guesses[targets == favourite] == favourite
     recall = (found.sum() + 1) / (len(found) + 1)
-    missed_wholly = len(found) >= MIN_MISSES and not found.any()  # its count says nothing
-    return bool(share > 0.95 and zero_shot_share < recall / 2 and not missed_wholly)
+    blind = len(found) >= MIN_MISSES and 10 * found.sum() < len(found)  # its count says nothing
+    return bool(share > 0.95 and zero_shot_share < recall / 2 and not blind)
 
 
 def clearly_worse(right: Tensor, rival_right: Tensor) -> bool:
