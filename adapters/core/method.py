@@ -121,6 +121,14 @@ class Method:
         """Called when the buffer has changed. None if that gives nothing to do yet."""
         return None
 
+    def owes_practice(self, state: State) -> bool:
+        """Practice is learning that changes no answer, so it waits until nothing else is due."""
+        return False
+
+    def practise(self, state: State, memory: Features, pause: Pause) -> State:
+        """A state that owes none, and whose scorer would be the same."""
+        return state
+
     def scorer(self, state: State, memory: Features) -> Scorer:
         """`memory` holds the features of `state.image_ids`."""
         return Linear(state.tensors["classes"], self.vocabulary.backbone.logit_scale)

@@ -79,6 +79,11 @@ class Version:
     def followed_by(self, state: State, held: Images) -> "Version":
         return Version.of(self.method, self.number + 1, state, held)
 
+    def practised(self, pause: Pause = never_pause) -> "Version":
+        """It answers just the same, and so keeps its number."""
+        memory = self.images[: len(self.state.image_ids)].inputs(self.method.features)
+        return replace(self, state=self.method.practise(self.state, memory, pause))
+
     def carried_to(self, method: Method, moves: Mapping[str, str]) -> "Version":
         """Under other classes or options. `moves` maps old class ids to their new ones."""
         old = self.vocabulary

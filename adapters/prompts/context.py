@@ -58,13 +58,17 @@ class SharedContext:
         return self._text.prompts(self.rows)
 
 
+def most_steps(classes: int, pace: float) -> int:
+    return min(MAX_STEPS, math.ceil(pace * MAX_CLASS_STEPS / classes))
+
+
 def steps_due(since: int, until: int, classes: int, pace: float = 1.0) -> int:
     """Steps owed for the images between two readings of the clock: many at first, then few."""
 
     def owed(images: int) -> int:
         return math.ceil(pace * (math.sqrt(images) + images / IMAGES_PER_STEP))
 
-    return min(MAX_STEPS, math.ceil(pace * MAX_CLASS_STEPS / classes), owed(until) - owed(since))
+    return min(most_steps(classes, pace), owed(until) - owed(since))
 
 
 def span(lesson: Lesson) -> tuple[int, int]:

@@ -126,13 +126,20 @@ class Call:
         finally:
             reply.cancel()
 
-    async def settle(self, task: str, patience: float | None = None) -> bool:
-        """Wait for the learning that is due now. False if that takes over `patience` seconds."""
+    async def settle(
+        self, task: str, patience: float | None = None, practice: bool = False
+    ) -> bool:
+        """Wait for the learning that is due now, and with `practice` for that which follows it.
+
+        False if that takes over `patience` seconds.
+        """
         started, first = time.monotonic(), await self.backend.record(task)
         record = first
         if patience is not None:
             self.deadline = max(self.deadline, time.time() + patience + 1)
-        while record.settled < first.revision and record.origin == first.origin:
+        while record.origin == first.origin and (
+            record.settled < first.revision or (practice and record.may_practise)
+        ):
             waited = time.monotonic() - started
             if patience is not None and waited >= patience:
                 return False

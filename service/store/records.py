@@ -53,6 +53,8 @@ class TaskRecord(Struct, kw_only=True):
     changes: int = 0  # to the buffer; each has its entry in the journal
     revision: int = 0  # rises whenever the learner has something new to look at
     settled: int = 0  # the last revision that it has dealt with
+    owes_practice: bool = False  # see adapters.core.method.Method
+    practices: int = 0  # each replaces the state under the same version number
     learner: str | None = None  # a lease, which lasts as long as that worker is alive
     reserved: Reservation | None = None
     commits: int = 0  # makes every record differ from the one before
@@ -62,9 +64,13 @@ class TaskRecord(Struct, kw_only=True):
         return self.settled < self.revision
 
     @property
+    def may_practise(self) -> bool:
+        return self.owes_practice and not (self.due or self.frozen)
+
+    @property
     def publication(self) -> Hashable:
         """Differs whenever the documents may differ."""
-        return self.epoch, self.settled
+        return self.epoch, self.settled, self.practices
 
     def set_frozen(self, frozen: bool) -> None:
         if self.frozen and not frozen:

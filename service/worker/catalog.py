@@ -51,7 +51,10 @@ class Catalog:
         """The task's record as it is now, with the version that it names."""
         record = self.records.get(task_id)
         cached: Published | None = self.cache.get(task_id, "published", record.epoch)
-        if cached and cached.version.number == record.version:
+        if cached and (cached.version.number, cached.record.practices) == (
+            record.version,
+            record.practices,
+        ):
             return replace(cached, record=record)
 
         known = {record.epoch: (cached.spec, cached.method)} if cached else {}

@@ -1,5 +1,6 @@
 """Runs the core's update for a stored task: takes its lease, reads what is new, and publishes."""
 
+import logging
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 from torch import Tensor
 
+from clipshift.adapters.core import guard
 from clipshift.adapters.core.buffer import Buffer
 from clipshift.adapters.core.features import Feature, Images
 from clipshift.adapters.core.review import Objection
@@ -18,6 +20,8 @@ from clipshift.service.worker import inbox, metrics, status
 from clipshift.service.worker.catalog import Catalog, Published
 from clipshift.service.worker.encoder import Encoder
 from clipshift.service.worker.shelves import pack_images, pack_state
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,33 @@ class Learner:
             records.edit(task_id, self._return_lease)
         metrics.LEARNER_UPDATES.labels(outcome).inc()
         return True
+
+    def practise(self, task_id: str, pause: Pause) -> None:
+        """It takes no lease, so that it can hold up no update. One that comes first voids it."""
+        task = self.catalog.published(task_id)
+        if not task.record.may_practise:
+            return
+        try:
+            version = task.version.practised(pause)
+        except Interrupted:
+            return
+        except Exception:  # it is not tried again before the next update
+            logger.exception("practice failed", extra={"task": task_id})
+            version = task.version
+        if not guard.all_finite(version.state.tensors.values()):
+            version = task.version
+        state = pack_state(version)
+
+        def commit(record: TaskRecord, writes: Writes) -> TaskRecord | None:
+            if record.publication != task.record.publication:
+                return None
+            record.owes_practice, record.practices = False, record.practices + 1
+            writes[Shelf.DOCUMENTS][Document.STATE] = state
+            return record
+
+        if record := self.catalog.records.edit(task_id, commit):
+            metrics.LEARNER_STEPS.inc(version.state.steps - task.version.state.steps)
+            self.catalog.remember(task_id, Published(record, task.spec, version))
 
     def check(self) -> None:
         """From another thread: end the update under way at its next pause, if it is pointless."""
@@ -124,6 +155,7 @@ class Learner:
             record.progress = record.progress.plus(
                 images=done.buffer.progress.images - before.progress.images
             )
+            record.owes_practice = task.method.owes_practice(done.version.state)
             record.learner = None
             inbox.remove(records, task_id, arrivals.ids, record, writes)
             labelled_meanwhile = records.labels(task_id, old - new).keys()

@@ -16,6 +16,7 @@ from clipshift.service import jobs
 from clipshift.service.broker import Delivery, Lane
 from clipshift.service.errors import REFUSALS, ServiceError, as_service_error
 from clipshift.service.worker import metrics
+from clipshift.service.worker.agenda import Agenda
 from clipshift.service.worker.answering import NO_TASK
 from clipshift.service.worker.engine import Engine
 from clipshift.service.worker.models import describe_model
@@ -52,11 +53,9 @@ class Worker:
         self._engine, self._broker, self._supervised = engine, engine.broker, supervised
         models = [describe_model(backbone) for backbone in engine.catalog.models.backbones]
         self._info = msgpack.encode(jobs.WorkerInfo(models, engine.settings.batch_size))
-        self._fingerprints = {model.fingerprint for model in models}
+        self._agenda = Agenda(engine)
         self._hung_after = math.inf
         self._last_batch = 0, 0.0  # its requests and its seconds
-        self._due: dict[str, None] = {}  # an ordered set, so that tasks take turns
-        self._wake = threading.Condition()
         self._stopping, self._stopped = threading.Event(), threading.Event()
         duties: dict[str, Callable[[], None]] = {
             "answer": lambda: self._repeat(self._answer, self._stopping),
@@ -124,7 +123,7 @@ class Worker:
             self._last_batch = len(batch), time.monotonic() - started
         for _, job in batch:
             if job.learn:
-                self._mark_due(job.task)
+                self._agenda.expect(job.task)
 
     def _gather(self) -> list[tuple[Delivery, jobs.Classify]]:
         """The requests that are waiting. Callers who were just answered together tend to come
@@ -157,8 +156,8 @@ class Worker:
         except Exception as error:
             outcome = error
         self._reply(delivery, outcome)
-        self._mark_due(job.task)
         self._engine.learner.check()
+        self._agenda.look_at(job.task)
 
     def _take(self, lane: Lane, wait: float) -> tuple[Delivery, Any] | None:
         while delivery := self._broker.take(lane, self._engine.id, wait):
@@ -196,34 +195,9 @@ class Worker:
         metrics.JOBS.labels(outcome.code if isinstance(outcome, ServiceError) else "ok").inc()
         self._broker.reply(delivery, body)
 
-    def _mark_due(self, task_id: str) -> None:
-        with self._wake:
-            self._due[task_id] = None
-            self._wake.notify()
-
     def _keep_learning(self) -> None:
         yield_to_other_threads()
-        self._repeat(self._learn, self._stopping)
-
-    def _learn(self) -> None:
-        with self._wake:
-            if not self._wake.wait_for(lambda: self._due, POLL):
-                return
-            task_id = next(iter(self._due))
-            del self._due[task_id]
-        records = self._engine.records
-        try:
-            record = records.get(task_id)
-            if not record.due or record.fingerprint not in self._fingerprints:
-                return
-            with self._engine.scheduler.learning():
-                had_lease = self._engine.learner.update(task_id)
-            # Workers that found the lease taken have left their images to this one.
-            if had_lease:
-                self._mark_due(task_id)
-        except ServiceError as error:
-            if error.code != "task_not_found":
-                raise
+        self._repeat(lambda: self._agenda.do_next(POLL), self._stopping)
 
     def _beat(self) -> None:
         """Never touches the store or a cache, whose locks a large task can hold for long."""
@@ -238,6 +212,5 @@ class Worker:
         for cache in (self._engine.catalog.cache, self._engine.encoder.recent):
             cache.retain({NO_TASK, *records})
         for task_id, record in records.items():  # finds what a dead worker left undone
-            if record.due:
-                self._mark_due(task_id)
+            self._agenda.consider(task_id, record)
         self._stopping.wait(SWEEP)

@@ -50,6 +50,11 @@ def answers(auto: Auto, state: State, images):
     )
 
 
+def practised(auto: Auto, state: State, images) -> State:
+    memory = {"model": images[[int(i) for i in state.image_ids]]}
+    return auto.practise(state, memory, lambda: None) if auto.owes_practice(state) else state
+
+
 @pytest.fixture(scope="module")
 def images(backbone):
     """Stand-ins for photos: each class's text in turn, under heavy noise."""
@@ -65,7 +70,7 @@ def auto(backbone):
 
 @pytest.fixture(scope="module")
 def learned(auto, images):
-    return auto.learn(auto.start(), lesson_of(images))
+    return practised(auto, auto.learn(auto.start(), lesson_of(images)), images)
 
 
 def test_it_starts_as_zero_shot(auto, images):
@@ -74,8 +79,14 @@ def test_it_starts_as_zero_shot(auto, images):
     assert not scores.rejected.any()
 
 
-def test_it_learns_a_prompt(auto, learned):
-    assert learned.steps > 0
+def test_it_practises_a_prompt_after_the_head_and_answers_the_same(auto, learned, images):
+    head_only = auto.learn(auto.start(), lesson_of(images))
+    assert (head_only.steps, auto.owes_practice(head_only)) == (0, True)
+    assert learned.steps > 0 and not auto.owes_practice(learned)
+    for before, after in zip(
+        *(answers(auto, s, images) for s in (head_only, learned)), strict=True
+    ):
+        assert torch.equal(before, after)
     assert not torch.equal(learned.tensors["context"], auto.start().tensors["context"])
 
 
@@ -125,6 +136,7 @@ def test_when_a_step_is_dear_heads_still_come_at_every_update(backbone, images):
     state, seen = auto.start(), []
     for since, until in pairwise(map(Progress, (0, 60, 1499, 1500, 1600, 9000))):
         state = auto.learn(state, replace(lesson_of(images), since=since, until=until))
+        state = practised(auto, state, images)
         seen.append((until.images, state.steps, len(state.image_ids)))
     assert seen == [(60, 0, 60), (1499, 0, 60), (1500, 1, 60), (1600, 1, 60), (9000, 2, 60)]
 

@@ -5,9 +5,11 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import safetensors.torch
 
 from benchmarks import stand_in
 from clipshift.adapters.core import snapshot
+from clipshift.adapters.methods.auto.method import Auto
 from clipshift.service import jobs
 from clipshift.service.store import Records, RedisStore, Shelf, SqliteStore, TaskRecord, records
 from clipshift.service.worker import lifecycle
@@ -140,6 +142,28 @@ def test_a_dead_writers_reservation_runs_out():
     tasks.create("t", TaskRecord(model="m", fingerprint="f", reserved=dead), {})
     tasks.edit("t", lambda record, _: record.set_frozen(True))
     assert tasks.get("t").frozen and not tasks.get("t").reserved
+
+
+def test_practice_gives_way_to_every_head_and_ends_up_in_snapshots(model, monkeypatch):
+    practise, practising, allowed = Auto.practise, threading.Semaphore(0), threading.Event()
+
+    def endlessly(method, state, memory, pause):
+        practising.release()
+        while not allowed.wait(0.01):
+            pause()
+        return practise(method, state, memory, pause)
+
+    monkeypatch.setattr(Auto, "practise", endlessly)
+    monkeypatch.setattr("clipshift.service.api.routes.snapshots.LEARNING_PATIENCE", 120)
+    with serving([model], data_dir=None) as client:
+        task = client.new_task(options={"companion": False})
+        for version in (1, 2):
+            images = [noise(f"{version}.{n}") for n in range(20)]
+            assert client.teach(task, images)["version"] == version
+            assert practising.acquire(timeout=60)
+        allowed.set()
+        assert safetensors.torch.load(client.snapshot(task, "s"))["state.steps"] > 0
+        assert client.task(task)["version"] == 2
 
 
 def test_large_tasks_being_made_hold_up_no_label(model, monkeypatch):

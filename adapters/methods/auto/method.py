@@ -3,6 +3,7 @@
 Each update refines the labels of the whole buffer afresh, so an early mistake is not inherited.
 """
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch.nn.functional as F
@@ -21,6 +22,7 @@ from clipshift.adapters.methods.auto.network import shipped_refiner
 from clipshift.adapters.methods.auto.packing import holds, pack, unpack
 from clipshift.adapters.methods.auto.prompt import Prompt
 from clipshift.adapters.methods.auto.refinement import WARM_UP, refine
+from clipshift.adapters.pausing import Pause
 from clipshift.adapters.prompts.context import PromptOptions
 from clipshift.adapters.teachers import TeacherOptions, Teachers
 from clipshift.adapters.vocabulary import Vocabulary
@@ -86,12 +88,22 @@ class Auto(Method):
             self.refiner, views, lesson.labels, words, self._generic, lesson.pause
         )
 
-        tensors = self.prompt.of(state.tensors)
-        tensors = self.prompt.practise(tensors, lesson.images[rows], memory, lesson)
-        tensors["trust"] = head.verdict.trust
-        tensors["classes"] = F.normalize(self._described.lerp(tensors["prompt"], tensors["trust"]))
+        tensors = self.prompt.owing(state.tensors, lesson)
+        tensors |= {"classes": self._described, "trust": head.verdict.trust}
+        # For `explain` alone: when the prompt finds time to practise must change no answer.
+        tensors["explained"] = F.normalize(
+            self._described.lerp(tensors["prompt"], tensors["trust"])
+        )
         tensors |= pack(head, HEAD) | pack(memory, MEMORY)
         return State(tensors, [lesson.image_ids[row] for row in rows.tolist()])
+
+    def owes_practice(self, state: State) -> bool:
+        return bool(state.tensors.get("owed", 0))
+
+    def practise(self, state: State, memory: Features, pause: Pause) -> State:
+        remembered = unpack(Memory, MEMORY, state.tensors)
+        tensors = self.prompt.practise(state.tensors, memory[MODEL], remembered, pause)
+        return replace(state, tensors=tensors)
 
     def scorer(self, state: State, memory: Features) -> Scorer:
         tensors = state.tensors
@@ -103,7 +115,8 @@ class Auto(Method):
         elif holds(tensors, "head"):
             learned = Format1(tensors, memory[MODEL], self._generic)
         scale, threshold = self.vocabulary.backbone.logit_scale, self.options.none_threshold or 0.0
-        return Explained(learned, tensors["classes"], scale, self._generic, threshold)
+        classes = tensors.get("explained", tensors["classes"])
+        return Explained(learned, classes, scale, self._generic, threshold)
 
     def report(self, state: State) -> dict[str, Any]:
         return {"trust": round(float(state.tensors.get("trust", 0)), 4)}

@@ -8,6 +8,7 @@ from torch import Tensor
 from clipshift.adapters.core.method import Lesson
 from clipshift.adapters.methods.auto.head import Memory
 from clipshift.adapters.methods.swapprompt import swapped_prediction_losses
+from clipshift.adapters.pausing import Pause
 from clipshift.adapters.prompts.context import (
     MAX_CLASS_STEPS,
     PromptOptions,
@@ -15,6 +16,7 @@ from clipshift.adapters.prompts.context import (
     Tensors,
     descend,
     last,
+    most_steps,
     span,
     steps_due,
     untrained,
@@ -46,8 +48,14 @@ class Prompt:
             return self.start()
         return self.of(tensors) | {"prompt": self.context.embed(tensors["context"])}
 
-    def practise(self, tensors: Tensors, images: Tensor, memory: Memory, lesson: Lesson) -> Tensors:
-        """The steps that are due, on each class's surest of the remembered `images` [M, d].
+    def owing(self, tensors: Tensors, lesson: Lesson) -> Tensors:
+        """Its own tensors, with the lesson's steps added to those that it has yet to take."""
+        classes, pace = len(self.vocabulary.ids), self.options.pace
+        owed = int(tensors.get("owed", 0)) + self._steps_due(*span(lesson))
+        return self.of(tensors) | {"owed": torch.tensor(min(owed, most_steps(classes, pace)))}
+
+    def practise(self, tensors: Tensors, images: Tensor, memory: Memory, pause: Pause) -> Tensors:
+        """The steps that are owed, on each class's surest of the remembered `images` [M, d].
 
         An image's second view is the nearest other one with its label, which needs no pixels.
         """
@@ -56,8 +64,8 @@ class Prompt:
         sureness = sureness[:, 0] + (memory.labels >= 0)
         surest = (rank_within_class(labels, sureness) < self.options.top_k) | (memory.labels >= 0)
         rows = (surest & (memory.votes.sum(1) > 0.5)).nonzero()[:, 0]
-        steps = self._steps_due(*span(lesson))
-        if not steps or not len(rows):
+        steps, tensors = int(tensors["owed"]), tensors | {"owed": torch.tensor(0)}
+        if not len(rows):
             return tensors
         most = MOST_CELLS // len(self.vocabulary.ids)
         rows = rows[sureness[rows].argsort(descending=True)[:most]]
@@ -66,7 +74,7 @@ class Prompt:
         views = images[torch.stack([rows, partners])]  # [2, n, d]
 
         def loss(tensors: Tensors) -> Tensor:
-            both = [self.context.embed(tensors[n], lesson.pause) for n in ("context", "target")]
+            both = [self.context.embed(tensors[n], pause) for n in ("context", "target")]
             online, target = (self.vocabulary.logits(views, classes) for classes in both)
             return swapped_prediction_losses(online, target, labels[rows], 1.0).mean()
 
@@ -75,12 +83,12 @@ class Prompt:
 
         rates = [self.options.learning_rate] * steps
         tensors = last(descend(tensors, loss, rates, after_step=follow))
-        return tensors | {"prompt": self.context.embed(tensors["context"], lesson.pause)}
+        return tensors | {"prompt": self.context.embed(tensors["context"], pause)}
 
     def _steps_due(self, since: int, until: int) -> int:
         classes, pace = len(self.vocabulary.ids), self.options.pace
         if classes <= pace * MAX_CLASS_STEPS:
             return steps_due(since, until, classes, pace)
-        # Even one step takes seconds, and the head is what gains most.
+        # Even one step takes seconds.
         interval = math.ceil(classes / pace)
         return int(until // interval > since // interval)

@@ -22,7 +22,7 @@ _FILE = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}
 @router.post("", status_code=201)
 async def take_snapshot(task_id: str, new: NewSnapshot, call: Calling) -> SnapshotInfo:
     """Keep the task as it is now, with every image and label that it has acknowledged."""
-    await call.settle(task_id, LEARNING_PATIENCE)
+    await call.settle(task_id, LEARNING_PATIENCE, practice=True)
     return await call.control(jobs.TakeSnapshot(new.name, task=task_id), SnapshotInfo)
 
 
