@@ -91,9 +91,9 @@ def megabytes_for_tasks(engine: Engine, count: int) -> float:
     store, before = engine.records.store, psutil.Process().memory_info().rss
     images = task.images(1)
     # One stored task under many ids, so that only the worker's memory grows.
-    read, head = store.read, store.head
+    read, record = store.read, store.record
     store.read = lambda _, *rest: read(task.id, *rest)
-    store.head = lambda _: head(task.id)
+    store.record = lambda _: record(task.id)
     for number in range(count):
         Driven(engine, str(number)).labels_for(images)
     return (psutil.Process().memory_info().rss - before) / 2**20

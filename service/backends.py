@@ -14,7 +14,7 @@ def open_backends(settings: Settings) -> Iterator[tuple[Records, Broker]]:
     file = settings.data_dir and settings.data_dir / "store.sqlite"
     store = RedisStore(store_url) if store_url else SqliteStore(file)
     with closing(store):
-        for task, stored in store.heads().items():  # now, so that no request waits for it
+        for task, stored in store.records().items():  # now, so that no request waits for it
             migration.current(store, task, stored)
         broker = RedisBroker(settings.redis_url) if settings.redis_url else LocalBroker()
         with closing(broker):

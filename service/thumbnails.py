@@ -77,5 +77,5 @@ class Thumbnails:
         keyed = {pixel_key(task_id, image_id): data for image_id, data in thumbnails.items()}
         with contextlib.suppress(ServiceError):  # no request fails for want of a thumbnail
             self._broker.keep_pixels(keyed, int(_SHARES[pool] * self._budget), pool)
-            if self._store.head(task_id) is None:  # deleted meanwhile
+            if self._store.record(task_id) is None:  # deleted meanwhile
                 self.drop(task_id)

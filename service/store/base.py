@@ -41,19 +41,21 @@ class Store(Protocol):
     def ping(self) -> None:
         """Fails if the store is down or read-only. One that is only full can still be emptied."""
 
-    def heads(self) -> dict[str, bytes]: ...
+    def records(self) -> dict[str, bytes]: ...
 
-    def head(self, task: str) -> bytes | None: ...
+    def record(self, task: str) -> bytes | None: ...
 
     def keys(self, task: str, shelf: Shelf) -> list[str]: ...
 
     def read(self, task: str, shelf: Shelf, keys: Iterable[str] | None = None) -> dict[str, bytes]:
         """Those of `keys` that exist; by default, the whole shelf."""
 
-    def commit(self, task: str, expected: bytes | None, head: bytes | None, writes: Writes) -> bool:
-        """Replace the head and apply the writes, all at once, if the head is still `expected`.
+    def commit(
+        self, task: str, expected: bytes | None, record: bytes | None, writes: Writes
+    ) -> bool:
+        """Replace the record and apply the writes, all at once, if the record is still `expected`.
 
-        A head of None stands for no task: to commit it deletes all of the task's data.
+        A record of None stands for no task: to commit it deletes all of the task's data.
         """
 
     def close(self) -> None: ...

@@ -20,7 +20,7 @@ def current(store: Store, task: str, stored: bytes | None) -> bytes | None:
     """
     while stored and b'"weights":' not in stored:
         store.commit(task, stored, _record(json.decode(stored)), _shelves(store, task))
-        stored = store.head(task)
+        stored = store.record(task)
     return stored
 
 

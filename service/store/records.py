@@ -83,7 +83,7 @@ class Records:
         self.store = store
 
     def all(self) -> dict[str, TaskRecord]:
-        found = self.store.heads().items()
+        found = self.store.records().items()
         current = ((task, migration.current(self.store, task, stored)) for task, stored in found)
         return {task: _decode(stored) for task, stored in current if stored}
 
@@ -121,7 +121,7 @@ class Records:
 
     def create(self, task: str, record: TaskRecord, writes: Writes) -> bool:
         """False if the id is taken."""
-        if len(self.store.heads()) >= limits.TASKS:
+        if len(self.store.records()) >= limits.TASKS:
             raise ServiceError("limit_reached", f"There are {limits.TASKS} tasks. Delete one.")
         return self.store.commit(task, None, json.encode(record), writes)
 
@@ -165,7 +165,7 @@ class Records:
             pass
 
     def _stored(self, task: str) -> bytes:
-        if (stored := migration.current(self.store, task, self.store.head(task))) is None:
+        if (stored := migration.current(self.store, task, self.store.record(task))) is None:
             raise no_task(task)
         return stored
 

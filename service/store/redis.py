@@ -1,4 +1,4 @@
-"""The store on Redis: one hash of all heads, and one hash per task and shelf.
+"""The store on Redis: one hash of all records, and one hash per task and shelf.
 
 A large value lies in a list of pieces. Its shelf then holds an empty string, and one more hash of
 the task's names the list.
@@ -16,10 +16,10 @@ from clipshift.service.redis_client import connect
 from clipshift.service.store.base import FORMAT, Shelf, Writes, is_outdated
 
 FORMAT_KEY = "clipshift:format"
-HEADS = "clipshift:tasks"
+RECORDS = "clipshift:tasks"
 LARGE_COMMIT_TIMEOUT = 120  # seconds
 
-# KEYS: the heads, the task's lists, then each shelf. ARGV: task, expected head, new head, then for
+# KEYS: the records, the task's lists, each shelf. ARGV: task, expected and new record, then for
 # each write a shelf's place in KEYS, a key, and either a value or the name of a list. An empty
 # string stands for nothing. A full Redis refuses a script at its first write or never, so a commit
 # is whole, and deleting a task always works.
@@ -75,7 +75,7 @@ class _Upload(NamedTuple):
 class _Conflicted(threading.local):
     """The large values of a thread's commit, kept after a conflict for its next attempt.
 
-    Uploading takes longer than a busy task's head stays the same.
+    Uploading takes longer than a busy task's record stays the same.
     """
 
     def __init__(self) -> None:
@@ -93,15 +93,15 @@ class RedisStore:
 
     @_guarded
     def ping(self) -> None:
-        self._redis.hdel(HEADS, "")  # a write that changes nothing
+        self._redis.hdel(RECORDS, "")  # a write that changes nothing
 
     @_guarded
-    def heads(self) -> dict[str, bytes]:
-        return {task.decode(): head for task, head in self._redis.hgetall(HEADS).items()}
+    def records(self) -> dict[str, bytes]:
+        return {task.decode(): record for task, record in self._redis.hgetall(RECORDS).items()}
 
     @_guarded
-    def head(self, task: str) -> bytes | None:
-        return self._redis.hget(HEADS, task)
+    def record(self, task: str) -> bytes | None:
+        return self._redis.hget(RECORDS, task)
 
     @_guarded
     def keys(self, task: str, shelf: Shelf) -> list[str]:
@@ -134,9 +134,11 @@ class RedisStore:
             lost = name
 
     @_guarded
-    def commit(self, task: str, expected: bytes | None, head: bytes | None, writes: Writes) -> bool:
+    def commit(
+        self, task: str, expected: bytes | None, record: bytes | None, writes: Writes
+    ) -> bool:
         uploads = self._upload_large(writes)
-        arguments: list[str | bytes | int] = [task, expected or b"", head or b""]
+        arguments: list[str | bytes | int] = [task, expected or b"", record or b""]
         for shelf, items in writes.items():
             for key, value in items.items():
                 if upload := uploads.get((shelf, key)):
@@ -145,7 +147,7 @@ class RedisStore:
                     arguments += [_PLACES[shelf], key, value or b"", ""]
         size = sum(len(argument) for argument in arguments if isinstance(argument, bytes))
         client = self._patient if redis_pieces.is_large(size) else self._redis
-        keys = [HEADS, *(_key(task, shelf) for shelf in (_LISTS, *Shelf))]
+        keys = [RECORDS, *(_key(task, shelf) for shelf in (_LISTS, *Shelf))]
         if not (committed := bool(self._commit(keys, arguments, client))):
             self._conflicted.uploads = uploads
         return committed

@@ -92,12 +92,12 @@ class SqliteStore:
             return reader.execute(sql, parameters).fetchall()
 
     def ping(self) -> None:
-        self.head("")
+        self.record("")
 
-    def heads(self) -> dict[str, bytes]:
+    def records(self) -> dict[str, bytes]:
         return dict(self._query("SELECT task, head FROM heads"))
 
-    def head(self, task: str) -> bytes | None:
+    def record(self, task: str) -> bytes | None:
         return dict(self._query("SELECT task, head FROM heads WHERE task = ?", task)).get(task)
 
     def keys(self, task: str, shelf: Shelf) -> list[str]:
@@ -112,18 +112,20 @@ class SqliteStore:
         return dict(self._query(sql, task, shelf, json.dumps(list(keys))))
 
     @_guarded
-    def commit(self, task: str, expected: bytes | None, head: bytes | None, writes: Writes) -> bool:
+    def commit(
+        self, task: str, expected: bytes | None, record: bytes | None, writes: Writes
+    ) -> bool:
         with self._lock:
             with self._db as db:
                 db.execute("BEGIN IMMEDIATE")
                 found = db.execute("SELECT head FROM heads WHERE task = ?", [task]).fetchone()
                 if (found and found[0]) != expected:
                     return False
-                if head is None:
+                if record is None:
                     db.execute("DELETE FROM heads WHERE task = ?", [task])
                     erased = db.execute("DELETE FROM items WHERE task = ?", [task]).rowcount
                 else:
-                    db.execute("REPLACE INTO heads VALUES (?, ?)", [task, head])
+                    db.execute("REPLACE INTO heads VALUES (?, ?)", [task, record])
                     erased = self._write(task, writes)
             if erased or self._log_is_held:
                 self._empty_log()

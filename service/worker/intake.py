@@ -62,7 +62,7 @@ class Intake:
         pixels = {pixel_key(task_id, image.id): image.pixels for image in images if image.pixels}
         with contextlib.suppress(ServiceError):  # a full queue must still get its replies
             self.broker.keep_pixels(pixels, self.settings.pixel_cache_mb * MB)
-        if self.catalog.records.store.head(task_id) is None:  # deleted meanwhile
+        if self.catalog.records.store.record(task_id) is None:  # deleted meanwhile
             self.broker.drop_pixels(pixel_prefix(task_id))
 
     def _arrivals(self, job: Classify, task: Published, features: Features) -> Images | None:

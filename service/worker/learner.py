@@ -95,7 +95,7 @@ class Learner:
         """From another thread: end the update under way at its next pause, if it is pointless."""
         if lease := self._lease:
             records = self.catalog.records
-            exists = records.store.head(lease.task_id) is not None
+            exists = records.store.record(lease.task_id) is not None
             if not lease.holds(records.get(lease.task_id) if exists else None):
                 lease.lost.set()
 

@@ -83,7 +83,7 @@ def test_reading_waits_for_no_commit(store):
     with ThreadPoolExecutor() as pool:
         pool.submit(store.commit, "t", b"1", b"2", Slow())
         started.wait(60)
-        assert store.heads() == {"t": b"1"}
+        assert store.records() == {"t": b"1"}
         finish.set()
 
 

@@ -24,14 +24,14 @@ def signal_when_publishing(number, once_committed):
     """Makes a worker signal itself at its first update that publishes a version."""
     commit = RedisStore.commit
 
-    def interrupted(store, task, expected, head, writes):
+    def interrupted(store, task, expected, record, writes):
         if Document.STATE not in writes.get(Shelf.DOCUMENTS, ()) or Shelf.INBOX not in writes:
-            return commit(store, task, expected, head, writes)
+            return commit(store, task, expected, record, writes)
         RedisStore.commit = commit
         if once_committed:
-            commit(store, task, expected, head, writes)
+            commit(store, task, expected, record, writes)
         signal.raise_signal(number)  # not os.kill, after which this thread may still run on
-        return commit(store, task, expected, head, writes)
+        return commit(store, task, expected, record, writes)
 
     RedisStore.commit = interrupted
 

@@ -25,7 +25,7 @@ def test_a_commit_is_whole_or_nothing(store):
     assert not store.commit("t", None, b"2", {Shelf.IMAGES: {"a": None}})
     assert not store.commit("t", b"0", b"2", {Shelf.IMAGES: {"a": None}})
     assert store.commit("t", b"1", b"2", {Shelf.IMAGES: {"b": None}, Shelf.LABELS: {"ü": b"L"}})
-    assert store.heads() == {"t": b"2"}
+    assert store.records() == {"t": b"2"}
     assert store.read("t", Shelf.IMAGES) == {"a": b"\0A"}
     assert store.keys("t", Shelf.LABELS) == ["ü"]
 
@@ -34,7 +34,7 @@ def test_reading_leaves_out_missing_keys(store):
     store.commit("t", None, b"1", {Shelf.IMAGES: {"a": b"A", "b": b"B"}})
     assert store.read("t", Shelf.IMAGES, ["a", *map(str, range(40_000))]) == {"a": b"A"}
     assert store.read("t", Shelf.IMAGES, []) == {}
-    assert store.head("other") is None
+    assert store.record("other") is None
 
 
 def test_deleting_takes_every_shelf_and_no_other_task(store):
@@ -43,7 +43,7 @@ def test_deleting_takes_every_shelf_and_no_other_task(store):
     assert store.commit("t", b"1", None, {})
     assert [store.read("t", shelf) for shelf in Shelf] == [{}] * len(Shelf)
     assert [store.read("t.2", shelf) for shelf in Shelf] == [{"k": b"v"}] * len(Shelf)
-    assert list(store.heads()) == ["t.2"]
+    assert list(store.records()) == ["t.2"]
 
 
 def test_concurrent_edits_lose_nothing(store):

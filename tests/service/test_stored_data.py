@@ -84,11 +84,11 @@ def test_a_release_that_is_still_running_cannot_damage_a_migrated_task(tmp_path)
     with closing(
         SqliteStore(shutil.copytree(RELEASES[0], tmp_path / "copy") / "store.sqlite")
     ) as store:
-        msgspec.json.decode(old := store.head("upl"), type=FormatOne)
+        msgspec.json.decode(old := store.record("upl"), type=FormatOne)
         assert Records(store).get("upl").images_seen == 6
         assert not store.commit("upl", old, old, {})
         with pytest.raises(msgspec.ValidationError):
-            msgspec.json.decode(store.head("upl"), type=FormatOne)
+            msgspec.json.decode(store.record("upl"), type=FormatOne)
 
 
 def test_a_server_that_names_no_model_loads_its_tasks(backbone, tmp_path, monkeypatch):
