@@ -11,6 +11,7 @@ from clipshift.adapters.core.labels import UNLABELLED, Progress
 from clipshift.adapters.core.method import Lesson, State
 from clipshift.adapters.core.tensor_files import from_rows
 from clipshift.adapters.methods.auto.method import Auto, AutoOptions
+from clipshift.adapters.methods.auto.network import Refiner
 from clipshift.adapters.vocabulary import Vocabulary, embed_names
 from clipshift.service.images.decoding import decode
 from clipshift.service.settings import Settings
@@ -95,6 +96,14 @@ def test_a_stored_state_gives_the_same_answers(auto, learned, images):
     restored = State(load(stored), learned.image_ids)
     assert torch.equal(
         answers(auto, restored, images).logits, answers(auto, learned, images).logits
+    )
+
+
+def test_retraining_the_refiner_changes_no_stored_answer(backbone, auto, learned, images):
+    later = make(backbone)
+    later.refiner = Refiner()
+    assert torch.equal(
+        answers(later, learned, images).logits, answers(auto, learned, images).logits
     )
 
 

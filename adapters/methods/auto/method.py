@@ -94,7 +94,7 @@ class Auto(Method):
         tensors["explained"] = F.normalize(
             self._described.lerp(tensors["prompt"], tensors["trust"])
         )
-        tensors |= pack(head, HEAD) | pack(memory, MEMORY)
+        tensors |= pack(head, HEAD) | pack(memory, MEMORY) | self.refiner.answering_weights()
         return State(tensors, [lesson.image_ids[row] for row in rows.tolist()])
 
     def owes_practice(self, state: State) -> bool:
@@ -111,7 +111,7 @@ class Auto(Method):
         if holds(tensors, HEAD):
             head, remembered = unpack(Head, HEAD, tensors), unpack(Memory, MEMORY, tensors)
             views = self._views[: len(head.geometry.frames)]
-            learned = Refined(self.refiner, head, remembered, memory, views)
+            learned = Refined(self.refiner.answering_as(tensors), head, remembered, memory, views)
         elif holds(tensors, "head"):
             learned = Format1(tensors, memory[MODEL], self._generic)
         scale, threshold = self.vocabulary.backbone.logit_scale, self.options.none_threshold or 0.0

@@ -4,6 +4,8 @@ It never sees an embedding, and treats all images alike and all classes alike. S
 weights serves any model, class list and buffer. `training/` fits them on simulated streams.
 """
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,6 +23,7 @@ from clipshift.adapters.methods.auto.hunch import Hunch
 from clipshift.adapters.pausing import Pause
 
 WEIGHTS = Path(__file__).with_name("refiner.safetensors")
+KEPT = "refiner."  # the prefix of its weights in a state
 ROUNDS = 5
 CELL, CLASS = 16, 48  # widths of what a cell and a class keep in mind
 POLLS = 2  # ways of weighing an image's neighbours
@@ -207,6 +210,17 @@ class Refiner(nn.Module):
             consensus.opinions(case, self.weigh(case), None), case, verdict.briefs
         )
         return case.zero_shot.lerp(logits, verdict.trust)
+
+    def answering_weights(self) -> dict[str, Tensor]:
+        """All that `answer` uses. A version keeps them, so retraining changes no stored answer."""
+        weights = self.final.state_dict(prefix="final.") | {"polls": self.polls.detach()}
+        return {f"{KEPT}{name}": weight for name, weight in weights.items()}
+
+    def answering_as(self, tensors: Mapping[str, Tensor]) -> "Refiner":
+        """A copy with the `answering_weights` that are among `tensors`."""
+        kept = {name.removeprefix(KEPT): tensors[name] for name in self.answering_weights()}
+        (refiner := copy.deepcopy(self)).load_state_dict(kept, strict=False)
+        return refiner
 
 
 def _consensus(buffer: Buffer, beliefs: Tensor) -> tuple[Consensus, Tensor]:
