@@ -13,10 +13,11 @@ _NEGATION = re.compile(
     r"\b(no|not|non|none|never|without|w/o|lacking|kein\w*|nicht|ohne|sans|pas|sin|sem|senza|без|не)\b"
     r"|n't\b|[ -]free$|没有|^[无不未非]"
 )
+_WORD = re.compile(r"[^\W\d_]{3,}|[^\W\x00-\u024f]+")  # three letters, or any of another script
 _WORD_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")  # no_helmet, NoHelmet
 
 
-def advice_on_names(vocabulary: Vocabulary) -> dict[str, str]:
+def advice_on_names(vocabulary: Vocabulary, examples: int) -> dict[str, str]:
     """Messages by their codes."""
     backbone, advice = vocabulary.backbone, {}
     english_only = len(backbone.text.token_embeddings) < MULTILINGUAL_TOKENS
@@ -31,7 +32,22 @@ def advice_on_names(vocabulary: Vocabulary) -> dict[str, str]:
             "thing that is absent. Name what is in the picture instead ('bare head' for "
             "'no helmet'), or label a few images."
         )
+    if examples < len(vocabulary.ids) and 2 * len(codes := _codes(vocabulary)) > len(
+        vocabulary.ids
+    ):
+        advice["weak_names"] = (
+            f"Names like {some_of(codes)} tell the model little about what to look for. Label a "
+            "few images of each class, or reword the names to say what can be seen."
+        )
     return advice
+
+
+def _codes(vocabulary: Vocabulary) -> list[str]:
+    """The names, such as "QX-17" or "type B", that have no word of their own and no description."""
+    words = [set(_WORD.findall(name.lower())) for name in vocabulary.names]
+    common = set.intersection(*words) if len(words) > 1 else set()
+    classes = zip(vocabulary.names, words, vocabulary.descriptions, strict=True)
+    return [name for name, own, described in classes if not (own - common or described)]
 
 
 def _in_other_script(name: str) -> bool:

@@ -41,7 +41,9 @@ def _status(version: Version, review: Review, withheld: Objection | None) -> Sta
 
 
 def _advice(version: Version, review: Review) -> list[Advice]:
-    advice = advice_on_names(version.vocabulary) | version.method.advice(version.state)
+    advice = advice_on_names(version.vocabulary, review.examples) | version.method.advice(
+        version.state
+    )
     if count := review.set_aside:
         advice["labels_set_aside"] = (
             f"{count:,} {'label belongs' if count == 1 else 'labels belong'} to a class that the "

@@ -235,9 +235,12 @@ def test_forgetting_drops_only_that_images_pixels(task):
         (["helmet", "no_helmet"], {"negated_name"}),
         (["Mask", "WithoutMask"], {"negated_name"}),
         (["smoker", "non-smoker"], {"negated_name"}),
+        (["QX-17", "ZB-42"], {"weak_names"}),
+        (["type A", "type B", "type C"], {"weak_names"}),
+        (["ox", "cat", "red cat"], set()),
         (["crème brûlée", "notebook", "piano", "7"], set()),
     ],
 )
 def test_names_that_will_be_misread_get_advice(engine, names, codes):
     given = advice(Driven.create(engine, names, method="zero_shot"))
-    assert given.keys() == codes
+    assert given.keys() == {*codes, "measure_accuracy"}
