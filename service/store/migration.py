@@ -29,6 +29,7 @@ def upgrade_spec(spec: dict[str, Any]) -> dict[str, Any]:
     options = spec["options"]
     # Over 4,096 classes, the default was larger than the option allows.
     options = options | {"buffer_size": min(options["buffer_size"], _LARGEST_BUFFER)}
+    options["keep_thumbnails"] = False
     if spec["method"] == "auto":  # its images were stored without the companion's features
         options["companion"] = False
     return spec | {"options": options}
