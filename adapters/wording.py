@@ -45,7 +45,9 @@ def advice_on_names(vocabulary: Vocabulary, examples: int) -> dict[str, str]:
 def _codes(vocabulary: Vocabulary) -> list[str]:
     """The names, such as "QX-17" or "type B", that have no word of their own and no description."""
     words = [set(_WORD.findall(name.lower())) for name in vocabulary.names]
-    common = set.intersection(*words) if len(words) > 1 else set()
+    # A word that all share counts for nothing, unless it is a whole name: "helmet", "no helmet".
+    common = set.intersection(*words) - {name.lower() for name in vocabulary.names}
+    common = common if len(words) > 1 else set()
     classes = zip(vocabulary.names, words, vocabulary.descriptions, strict=True)
     return [name for name, own, described in classes if not (own - common or described)]
 

@@ -36,11 +36,12 @@ class Labelling(Handle):
         images: ImageLike | Iterable[ImageLike],
         labels: str | Iterable[str | None] | None,
         *,
-        holdout: bool = False,
+        holdout: bool | None = None,
     ) -> list[Example]:
         """`labels` has a class id for each image, or one for all. None means background.
 
-        A `holdout` is measured on, and never learned from.
+        A `holdout` is measured on, and never learned from. By default an image stays as it is,
+        and a new one is learned from.
         """
         listed = list(_images.several(images))
         each = self._checked_labels(labels, listed)
@@ -48,7 +49,7 @@ class Labelling(Handle):
         for batch in _images.batches(listed):
             own = zip(batch, each[len(added) :], strict=False)
             sent = [label or "" for file, label in own if not file.error]
-            fields = {"label": sent, "holdout": str(holdout)}
+            fields = {"label": sent} | ({} if holdout is None else {"holdout": [str(holdout)]})
             added += self._upload(["tasks", self.id, "examples"], batch, fields)
         return [*map(Example.of, added)]
 

@@ -88,7 +88,10 @@ class ClassifyRequest(ClassifyOptions):
 class Example(Strict):
     image: str = Field(description="Base64 or a data URI.")
     label: Name | None = Field(description="A class id, or null for background.")
-    holdout: bool = Field(False, description="Measure on it, and never learn from it.")
+    holdout: bool | None = Field(
+        None,
+        description="Measure on it, and never learn from it. By default, as the image already is.",
+    )
 
 
 class ExamplesRequest(Strict):
@@ -102,7 +105,7 @@ class ExamplesForm(Strict):
         description="One for all images, or one for each. Empty means background.",
         examples=[["cat"]],
     )
-    holdout: bool = False
+    holdout: bool | None = None
 
 
 class Feedback(Strict):

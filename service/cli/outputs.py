@@ -8,8 +8,9 @@ from typing import Any
 import clipshift
 from clipshift.service.cli import sorting
 from clipshift.service.cli.common import InputError, stderr
-from clipshift.service.cli.files import as_text, check_replaceable, write_table
+from clipshift.service.cli.files import as_text, check_replaceable, files_under, write_table
 from clipshift.service.cli.labelling import Row
+from clipshift.service.images.files import identify, read_image_file
 
 COLUMNS = ("path", "label", "score", "zero_shot_label", "zero_shot_score", "image_id")
 OPTIONAL_COLUMNS = ("fit", "state_label", "object_label")  # for the methods that report them
@@ -29,12 +30,20 @@ def check(output: Path, inputs: Mapping[str, Path | None], overwrite: bool) -> N
 def copy(outcomes: Mapping[Path, Row | str], copy_to: Path, task: clipshift.Task) -> None:
     classes: Sequence[Any] = task.status()["classes"]
     folders = sorting.folder_names([entry["id"] for entry in classes])
+    # Under any class, since the user may have moved an earlier copy to the right one.
+    earlier = files_under(copy_to) if copy_to.is_dir() else []
+    sorted_already = {identify(read_image_file(path)) for path in earlier if path.is_file()}
     copied = [
-        sorting.copy_into(copy_to / folders[row["label"]], path)
+        row["image_id"] not in sorted_already
+        and sorting.copy_into(copy_to / folders[row["label"]], path)
         for path, row in outcomes.items()
         if not isinstance(row, str)
     ]
-    there = f", and {copied.count(False):,} were there already" if False in copied else ""
+    there = (
+        f", and {copied.count(False):,} were there already and stay as sorted"
+        if False in copied
+        else ""
+    )
     stderr.print(f"Copied {sum(copied):,} images to {copy_to}{there}.", soft_wrap=True)
 
 

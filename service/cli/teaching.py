@@ -37,7 +37,8 @@ def teach(task: Task, samples: Sequence[Sample], share: float, bars: Progress) -
     class_ids = _class_ids(samples, task.status()["classes"])
     folder = Folder.read([sample.path for sample in samples], bars)
     labels, skipped = _by_image(samples, class_ids, folder)
-    roles = {example.image_id: example.holdout for example in task.examples()}
+    earlier = task.examples()
+    roles = {example.image_id: example.holdout for example in earlier}
     limits.check_labels(len(labels.keys() | roles))
     # What has been learned from can prove nothing, so no image changes sides.
     if share and (known := sum(roles.get(image_id) is False for image_id in labels)):
@@ -56,6 +57,8 @@ def teach(task: Task, samples: Sequence[Sample], share: float, bars: Progress) -
                 if example.error:
                     skipped.append(f"{path}: {example.error.message}")
             bars.advance(bar, len(batch))
+    if changed := sum(labels.get(e.image_id, e.label) != e.label for e in earlier):
+        stderr.print(f"{changed:,} of the images had another label, which has been replaced.")
     for line in skipped:
         stderr.print(f"Skipped {as_text(line)}", soft_wrap=True)
     return Taught(added[False], added[True], len(skipped))
@@ -86,7 +89,10 @@ def _by_image(
                 f"{twin.label!r} and {sample.label!r}. Remove one."
             )
     if not first:
-        raise InputError(f"None of the labelled files is a readable image. {skipped[0]}")
+        raise InputError(
+            f"None of the labelled files is a readable image. {skipped[0]} "
+            f"It was looked for at {as_text(str(samples[0].path))}."
+        )
     return {image_id: class_ids[sample.label] for image_id, sample in first.items()}, skipped
 
 

@@ -95,7 +95,9 @@ def test_the_page_stands_alone_and_keeps_users_text_as_text(served, server):
     parser.handle_data = texts.append
     parser.feed(Path("report.html").read_text())
     assert hostile in texts and not attributes & {"img", "script", "src", "href"}
-    assert "add --overwrite" in served("report", task, "--output", "table.csv").err
+    Path("mine.html").write_text("<p>Mine</p>")
+    assert "add --overwrite" in served("report", task, "--output", "mine.html").err
+    assert "must end in .html" in served("report", task, "--output", "table.csv").err
 
 
 def test_what_classify_learns_is_saved_and_served(clipshift, served, server):
@@ -124,6 +126,18 @@ def test_classify_names_the_files_that_are_worth_a_label(clipshift, server):
     ).err.splitlines()
     assert len(set(suggested.removeprefix("Suggested: ").split(", ")) & labels().keys()) == 12
     assert last.startswith("Wrote labels.csv")
+
+
+def test_a_second_run_leaves_corrected_copies_alone(clipshift, server):
+    write_pictures(Path("known"), range(12))
+    write_pictures(Path("photos"), range(12, 15))
+    command = ("classify", "photos", "--examples", "known", "--copy-to", "sorted")
+    clipshift(*command)
+    first, second, _ = sorted(Path("sorted").glob("*/*"))
+    first.rename(second.with_name(first.name))
+    corrected = sorted(Path("sorted").glob("*/*"))
+    assert "Copied 0 images" in clipshift(*command).err
+    assert sorted(Path("sorted").glob("*/*")) == corrected
 
 
 def test_copies_never_replace_a_file(clipshift, server):

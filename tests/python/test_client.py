@@ -74,6 +74,7 @@ def test_labels_from_giving_to_forgetting(task):
     task.feedback(seen.image_id, "rocket")
     task.add_examples([noise(1), noise(2)], None)
     task.add_examples(jpeg("coffee"), "coffee", holdout=True)
+    assert task.add_examples(jpeg("coffee"), "coffee")[0].holdout
     status = task.adapt()
     assert (status["examples"], status["holdout"]["images"]) == (3, 1)
     assert [r.label for r in task.classify([jpeg("cat"), noise(1)])] == ["rocket", None]

@@ -162,6 +162,15 @@ def test_class_embeddings_answer_as_the_version_does(engine):
     assert guesses == task.labels_for(fresh) == codes * 20
 
 
+def test_images_like_the_examples_fit_whatever_the_names(engine):
+    task = Driven.create(engine, ["D0", "D1", "D2"], options={"none_threshold": 0.5})
+    things = Driven.create(engine, ["animal", "vehicle", "food"])
+    task.label(things.images(12, spread=0.03), ["D0", "D1", "D2"] * 4)
+    task.adapt()
+    labels = task.labels_for(things.images(30, seed=1, spread=0.03))
+    assert labels.count(None) < 15 and set(labels[::3]) <= {"D0", None}
+
+
 def test_a_renamed_class_sets_its_labels_aside_until_it_is_merged(task):
     task.label(images := task.images(3), lies(3))
     task.do(jobs.ChangeTask, [{"id": name, "name": name} for name in ("cat", "missile", "coffee")])

@@ -59,6 +59,10 @@ class Refined(Scorer):
         self.labels = nn.Buffer(memory.labels[rows])
         self.margins = nn.Buffer(memory.margins[rows])
         self.background = nn.Buffer(held[views[0]][memory.labels == BACKGROUND])
+        # The user's examples fit by definition. If their margins say otherwise, so will all others.
+        taught = memory.margins[memory.labels >= 0]
+        usual = taught.median() if len(taught) else taught.sum()
+        self.handicap = nn.Buffer(usual.clamp_max(0))
 
     def forward(self, features: Features) -> Scores:
         head, views = self.head, [features[view] for view in self.views]
@@ -71,7 +75,9 @@ class Refined(Scorer):
         near = places.neighbours.anchors
         cosines = (self.anchors[near] @ images[..., None])[..., 0]  # [B, k]
         own = head.witnesses.names.margins(case.zero_shot, images)
-        fit = fit_score(pooled(own, self.margins[near], cosines, centre) / head.margin_unit)
+        fit = fit_score(
+            (pooled(own, self.margins[near], cosines, centre) - self.handicap) / head.margin_unit
+        )
         # A nearer example of a class outweighs one of background.
         rival = highest(cosines.masked_fill(self.labels[near] < 0, -1))
         nearest = highest(images @ self.background.T)

@@ -6,7 +6,7 @@ from starlette.concurrency import run_in_threadpool
 from clipshift.adapters.core.labels import Label
 from clipshift.service import jobs, limits
 from clipshift.service.api import openapi, uploads
-from clipshift.service.api.backend import LEARNING_PATIENCE, Calling
+from clipshift.service.api.backend import LEARNING_PATIENCE, Call, Calling
 from clipshift.service.api.schema import (
     AddedExample,
     AddedExamples,
@@ -27,37 +27,53 @@ router = APIRouter(prefix="/tasks/{task_id}", tags=["labels"])
 
 _BODY = uploads.documented_body(ExamplesRequest, ExamplesForm)
 
+Said = tuple[str | None, bool | None]  # a class id, and whether to hold the image out
+
 
 def _labelled(image_id: str, label: Label) -> LabelledImage:
     return LabelledImage(image_id=image_id, label=label.label, holdout=label.holdout)
 
 
-async def _read_examples(request: Request) -> tuple[list[Upload], list[Label]]:
+async def _labels(call: Call, task_id: str, said: dict[str, Said]) -> dict[str, Label]:
+    """By image id. Unless the caller says otherwise, an image that is held out stays so."""
+    earlier = await run_in_threadpool(call.records.labels, task_id, said)
+    held_out = {image_id for image_id, label in earlier.items() if label.holdout}
+    return {
+        image_id: Label(label, image_id in held_out if holdout is None else holdout)
+        for image_id, (label, holdout) in said.items()
+    }
+
+
+async def _read_examples(request: Request) -> tuple[list[Upload], list[Said]]:
     if not uploads.is_multipart(request):
         examples = (await uploads.read_json(request, ExamplesRequest)).examples
-        return [Upload(e.image) for e in examples], [Label(e.label, e.holdout) for e in examples]
+        return [Upload(e.image) for e in examples], [(e.label, e.holdout) for e in examples]
     images, fields = await uploads.read_form(request)
     form = parse(ExamplesForm, {**fields, "label": fields.getlist("label")})
     if len(form.label) not in (1, len(images)):
         message = "label: send one for all the images (curl: -F label=cat), or one for each"
         raise ServiceError("invalid_request", message)
     names = form.label * (len(images) // len(form.label))
-    return images, [Label(name or None, form.holdout) for name in names]
+    return images, [(name or None, form.holdout) for name in names]
 
 
 @router.post("/examples", openapi_extra=_BODY)
 async def add_examples(task_id: str, call: Calling) -> AddedExamples:
     """Add labelled images. A bad image fails alone; an unknown label fails the request."""
     model = await call.backend.model_for(await call.backend.record(task_id))
-    images, labels = await _read_examples(call.request)
+    images, said = await _read_examples(call.request)
     wanted = uploads.Wanted(model.preprocessing, call.backend.thumbnails.wanted)
     with call.backend.admit(task_id, len(images)):
         good, failures = await uploads.decode_all(images, wanted)
-        if good:
-            job = jobs.AddExamples(list(good.values()), [labels[i] for i in good], task=task_id)
-            await call.control(job)
+        labels = await _labels(call, task_id, {image.id: said[i] for i, image in good.items()})
+        if sent := list(good.values()):
+            await call.control(jobs.AddExamples(sent, [labels[i.id] for i in sent], task=task_id))
     results: list[AddedExample | ImageFailure] = [
-        {"index": index, "filename": images[index].filename, **_labelled(image.id, labels[index])}
+        {
+            "index": index,
+            "filename": images[index].filename,
+            **_labelled(image.id, labels[image.id]),
+        }
         for index, image in good.items()
     ]
     return {"results": sorted([*results, *failures], key=lambda result: result["index"])}
@@ -90,12 +106,7 @@ async def give_feedback(
 ) -> LabelledImage | list[LabelledImage]:
     """Label an image that the task has classified and still holds; or a list, all or nothing."""
     listed = feedback if isinstance(feedback, list) else [feedback]
-    earlier = await run_in_threadpool(call.records.labels, task_id, [f.image_id for f in listed])
-    held_out = {image_id for image_id, label in earlier.items() if label.holdout}
-    labels = {
-        f.image_id: Label(f.label, f.image_id in held_out if f.holdout is None else f.holdout)
-        for f in listed
-    }
+    labels = await _labels(call, task_id, {f.image_id: (f.label, f.holdout) for f in listed})
     await call.control(jobs.GiveFeedback(labels, task=task_id))
     given = [_labelled(f.image_id, labels[f.image_id]) for f in listed]
     return given if isinstance(feedback, list) else given[0]

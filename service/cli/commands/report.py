@@ -9,6 +9,7 @@ from clipshift.service.cli import report_page
 from clipshift.service.cli.common import (
     DEFAULT_URL,
     AsJson,
+    InputError,
     Overwrite,
     Task,
     Url,
@@ -29,6 +30,8 @@ def report(
 ) -> None:
     """Measure a task on its holdout. With --json, no page is written."""
     if not as_json:
+        if output.suffix.lower() not in (".html", ".htm"):
+            raise InputError("--output is a page, so it must end in .html. For JSON, use --json.")
         check_replaceable(output, report_page.OPENING, overwrite)
     with open_task(url, task) as found:
         status, measured = found.adapt(), found.report()

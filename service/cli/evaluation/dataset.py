@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from clipshift.service.cli.common import InputError
+from clipshift.service.cli.common import InputError, stderr
 from clipshift.service.cli.files import as_text, files_under, reading
 from clipshift.service.lists.tables import columns_among, find_table
 from clipshift.service.lists.text import cleaned, plain
@@ -38,7 +38,10 @@ class Sample:
 def read_samples(source: Path) -> list[Sample]:
     """From a folder per class, or a table of paths and labels."""
     if source.is_dir():
-        samples = [sample for sample in _in_folder(source) if sample.label]
+        found = list(_in_folder(source))
+        samples = [sample for sample in found if sample.label]
+        for loose in (sample for sample in found if samples and not sample.label):
+            stderr.print(f"Ignored {loose.name}: it is in no class's folder.", soft_wrap=True)
     else:
         samples = _from_table(source)
     if not samples:
