@@ -92,7 +92,7 @@ class History(RuleBasedStateMachine):
     def give_feedback(self, which):
         self.task.classify([image := self.fresh(1)[0]])
         self.labels[image.id] = Label(pick(self.classes, which))
-        self.task.do(jobs.GiveFeedback, image.id, self.labels[image.id])
+        self.task.do(jobs.GiveFeedback, {image.id: self.labels[image.id]})
 
     @precondition(lambda self: self.labels)
     @rule(which=ANY)
