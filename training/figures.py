@@ -35,10 +35,10 @@ def report_harm(title: str, runs: Sequence[Run]) -> None:
 
 
 def orders(subjects: Sequence[Subject], seeds: int, _: Library) -> None:
-    """Gains on whole sets. A sorted stream changes too fast to skip any update."""
+    """Gains on whole sets. A sorted stream can skip no update, so it gets fewer seeds."""
     for order in ORDERS:
-        growth = 0 if order == "sorted" else GROWTH
-        runs = [[s.run(s.arranged(order, seed), growth) for seed in range(seeds)] for s in subjects]
+        growth, count = (0, -(-seeds // 4)) if order == "sorted" else (GROWTH, seeds)
+        runs = [[s.run(s.arranged(order, seed), growth) for seed in range(count)] for s in subjects]
         figures = {
             "zero-shot": (lambda run: run.accuracy(run.plain), "6.1f"),
             "gain": (Run.gain, "+6.1f"),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from clipshift.adapters.core.anything import fit_score
@@ -26,6 +27,7 @@ class Head:
     hunch: Hunch
     regression: Regression
     verdict: Verdict
+    blend: Tensor  # [3] the shares of the refiner, the hunch and zero-shot in an answer
     margin_unit: Tensor
 
 
@@ -70,7 +72,8 @@ class Refined(Scorer):
         places = head.geometry.place(views, self.landmarks)
         cells = AllClasses(len(head.verdict.briefs))
         case = head.hunch.join(head.witnesses.hear(images, places, cells, self.labels, None), None)
-        logits = head.verdict.sharpness * self.refiner.answer(case, self.consensus, head.verdict)
+        refined = head.verdict.sharpness * self.refiner.answer(case, self.consensus, head.verdict)
+        logits = torch.stack([refined, head.hunch.logits(case), case.zero_shot], 2) @ head.blend
 
         near = places.neighbours.anchors
         cosines = (self.anchors[near] @ images[..., None])[..., 0]  # [B, k]

@@ -16,6 +16,8 @@ from clipshift.adapters.methods.auto.outsiders import background_rows, worth_lea
 from clipshift.adapters.pausing import Pause, never_pause
 
 WARM_UP = 16  # images before a task without labels leaves zero-shot
+GOOD_MARGIN = 2.0
+HEDGED_CLASSES = 4  # with fewer, an even mix cannot be told from one class cut into pieces
 
 
 @torch.no_grad()
@@ -42,9 +44,13 @@ def refine(
     geometry, landmarks, places = survey(views, anchors, pause)
     witnesses, hunch, buffer = prepare(views[0], given, places, anchors, text, generic, pause)
     consensus, verdict, _ = refiner(buffer, pause)
-    verdict = _restrained(verdict, given, len(text))
+    margins = witnesses.names.margins(buffer.case.zero_shot[anchors], views[0][anchors])
     unit = text.new_tensor(margin_unit(generic))
-    head = Head(geometry, witnesses, hunch, consensus.regression, verdict, unit)
+    # Names that even the images that fit best hardly prefer to generic words are probably codes.
+    doubt = 1.5 * (GOOD_MARGIN - margins.quantile(0.75) / unit).relu()
+    verdict = replace(verdict, weakness=verdict.weakness + doubt)
+    verdict, blend = _restrained(verdict, given, len(text))
+    head = Head(geometry, witnesses, hunch, consensus.regression, verdict, blend, unit)
 
     background = background_rows(labels.masked_fill(kept, UNLABELLED))
     remembered = torch.cat([rows[anchors], background])
@@ -52,7 +58,6 @@ def refine(
     def padded(facts: Tensor) -> Tensor:
         return torch.cat([facts, facts.new_zeros(len(background), *facts.shape[1:])])
 
-    margins = witnesses.names.margins(buffer.case.zero_shot[anchors], views[0][anchors])
     memory = Memory(
         regions=padded(landmarks.regions),
         votes=padded(consensus.ballots.votes),
@@ -63,11 +68,19 @@ def refine(
     return head, memory, remembered
 
 
-def _restrained(verdict: Verdict, labels: Tensor, classes: int) -> Verdict:
-    """Weak names would name whole clusters by luck. Only labels can then move the answers."""
-    taught = len(labels[labels >= 0].unique()) / classes
+def _restrained(verdict: Verdict, labels: Tensor, classes: int) -> tuple[Verdict, Tensor]:
+    """The verdict as it is acted on, and the head's `blend`."""
+    none, one = torch.zeros_like(verdict.trust), torch.ones_like(verdict.trust)
+    taught = min(1.0, 2 * len(labels[labels >= 0].unique()) / classes)
     if len(labels) < WARM_UP and not taught:
-        none, one = torch.zeros_like(verdict.trust), torch.ones_like(verdict.trust)
-        return replace(verdict, trust=none, weakness=none, sharpness=one)
+        verdict = replace(verdict, trust=none, weakness=none, sharpness=one)
+        return verdict, torch.stack([one, none, none])
+    # Weak names would name whole clusters by luck. Only labels can then move the answers.
     named = (0.5 - verdict.weakness).clamp(0, 1)
-    return replace(verdict, trust=verdict.trust * named.clamp_min(min(1.0, 2 * taught)))
+    # The refiner is too sure of itself on kinds of image that it was not trained on. So without
+    # labels it is hedged: with the hunch if the classes seem evenly mixed, else with zero-shot.
+    even, hedged = verdict.evenness.sigmoid(), named * (1 - taught) * (classes >= HEDGED_CLASSES)
+    blend = torch.stack([one, hedged * even.square(), hedged * (1 - even) / 2])
+    say = named.clamp_min(taught)
+    sharpness = verdict.sharpness * (0.2 + 0.8 * say)  # nor may they sound sure
+    return replace(verdict, trust=verdict.trust * say, sharpness=sharpness), blend / blend.sum()
