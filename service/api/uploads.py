@@ -131,8 +131,9 @@ async def read_form(request: Request) -> tuple[list[Upload], FormData]:
         uploads = [Upload(await file.read(), file.filename) for file in files]
     finally:
         await form.close()
-    # A browser's form also sends the field that was left empty.
-    fields = [item for item in form.multi_items() if item != ("snapshot", "")]
+    # A browser's form also sends the fields that have no default and were left empty.
+    unset = [("snapshot", ""), ("holdout", "")]
+    fields = [item for item in form.multi_items() if item not in unset]
     return uploads, FormData([item for item in fields if item[0] != "images"])
 
 
