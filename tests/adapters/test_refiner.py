@@ -67,7 +67,14 @@ def world():
 EVERY_CLASS = torch.arange(12).repeat(40)
 
 
-@pytest.mark.parametrize("classes", [2, 12, 60])
+def test_two_classes_without_labels_stay_close_to_zero_shot():
+    world = make_world(2)
+    scorer, labels = world.scorer(world.sample(900)[0]), world.sample(500)[1]
+    assert scorer.head.blend[2] > 0.75
+    assert world.accuracy(scorer, labels) >= world.accuracy(None, labels)
+
+
+@pytest.mark.parametrize("classes", [12, 60])
 def test_a_varied_stream_beats_zero_shot(classes):
     world = make_world(classes)
     scorer, labels = world.scorer(world.sample(900)[0]), world.sample(500)[1]

@@ -18,6 +18,7 @@ from clipshift.adapters.pausing import Pause, never_pause
 WARM_UP = 16  # images before a task without labels leaves zero-shot
 GOOD_MARGIN = 2.0
 HEDGED_CLASSES = 4  # with fewer, an even mix cannot be told from one class cut into pieces
+CAUTION = 25  # zero-shot's weight against the refiner's, where it sees one class alone
 
 
 @torch.no_grad()
@@ -49,7 +50,8 @@ def refine(
     # Names that even the images that fit best hardly prefer to generic words are probably codes.
     doubt = 1.5 * (GOOD_MARGIN - margins.quantile(0.75) / unit).relu()
     verdict = replace(verdict, weakness=verdict.weakness + doubt)
-    verdict, blend = _restrained(verdict, given, len(text))
+    guesses = torch.cat([(part @ text.T).argmax(1) for part in views[0][anchors].split(256)])
+    verdict, blend = _restrained(verdict, given, guesses, len(text))
     head = Head(geometry, witnesses, hunch, consensus.regression, verdict, blend, unit)
 
     background = background_rows(labels.masked_fill(kept, UNLABELLED))
@@ -68,8 +70,10 @@ def refine(
     return head, memory, remembered
 
 
-def _restrained(verdict: Verdict, labels: Tensor, classes: int) -> tuple[Verdict, Tensor]:
-    """The verdict as it is acted on, and the head's `blend`."""
+def _restrained(
+    verdict: Verdict, labels: Tensor, guesses: Tensor, classes: int
+) -> tuple[Verdict, Tensor]:
+    """The verdict as it is acted on, and the head's `blend`. `guesses` [A] are zero-shot's."""
     none, one = torch.zeros_like(verdict.trust), torch.ones_like(verdict.trust)
     taught = min(1.0, 2 * len(labels[labels >= 0].unique()) / classes)
     if len(labels) < WARM_UP and not taught:
@@ -79,8 +83,12 @@ def _restrained(verdict: Verdict, labels: Tensor, classes: int) -> tuple[Verdict
     named = (0.5 - verdict.weakness).clamp(0, 1)
     # The refiner is too sure of itself on kinds of image that it was not trained on. So without
     # labels it is hedged: with the hunch if the classes seem evenly mixed, else with zero-shot.
-    even, hedged = verdict.evenness.sigmoid(), named * (1 - taught) * (classes >= HEDGED_CLASSES)
+    even = verdict.evenness.sigmoid() * (classes >= HEDGED_CLASSES)
+    hedged = named * (1 - taught) * (classes >= HEDGED_CLASSES)
     blend = torch.stack([one, hedged * even.square(), hedged * (1 - even) / 2])
+    if not taught:  # only labels can tell a few classes from one class cut into pieces
+        agreement = (guesses.bincount() / len(guesses)).square().sum()  # of two random guesses
+        blend[2] += named * CAUTION * agreement.square() * (1 - even)
     say = named.clamp_min(taught)
     sharpness = verdict.sharpness * (0.2 + 0.8 * say)  # nor may they sound sure
     return replace(verdict, trust=verdict.trust * say, sharpness=sharpness), blend / blend.sum()
