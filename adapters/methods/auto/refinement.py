@@ -9,6 +9,7 @@ from torch import Tensor
 from clipshift.adapters.core.anything import margin_unit
 from clipshift.adapters.core.labels import UNLABELLED
 from clipshift.adapters.methods.auto.buffer import choose_anchors, prepare
+from clipshift.adapters.methods.auto.cells import BLOCK
 from clipshift.adapters.methods.auto.geometry import survey
 from clipshift.adapters.methods.auto.head import Head, Memory
 from clipshift.adapters.methods.auto.network import Refiner, Verdict
@@ -45,13 +46,13 @@ def refine(
     geometry, landmarks, places = survey(views, anchors, pause)
     witnesses, hunch, buffer = prepare(views[0], given, places, anchors, text, generic, pause)
     consensus, verdict, _ = refiner(buffer, pause)
-    margins = witnesses.names.margins(buffer.case.zero_shot[anchors], views[0][anchors])
+    images = views[0][anchors]
+    margins = witnesses.names.margins(buffer.case.zero_shot[anchors], images)
     unit = text.new_tensor(margin_unit(generic))
     # Names that even the images that fit best hardly prefer to generic words are probably codes.
     doubt = 1.5 * (GOOD_MARGIN - margins.quantile(0.75) / unit).relu()
     verdict = replace(verdict, weakness=verdict.weakness + doubt)
-    guesses = torch.cat([(part @ text.T).argmax(1) for part in views[0][anchors].split(256)])
-    verdict, blend = _restrained(verdict, given, guesses, len(text))
+    verdict, blend = _restrained(verdict, given, images, text)
     head = Head(geometry, witnesses, hunch, consensus.regression, verdict, blend, unit)
 
     background = background_rows(labels.masked_fill(kept, UNLABELLED))
@@ -71,9 +72,10 @@ def refine(
 
 
 def _restrained(
-    verdict: Verdict, labels: Tensor, guesses: Tensor, classes: int
+    verdict: Verdict, labels: Tensor, images: Tensor, text: Tensor
 ) -> tuple[Verdict, Tensor]:
-    """The verdict as it is acted on, and the head's `blend`. `guesses` [A] are zero-shot's."""
+    """The verdict as it is acted on, and the head's `blend`. `images` [A, d] are the anchors."""
+    classes = len(text)
     none, one = torch.zeros_like(verdict.trust), torch.ones_like(verdict.trust)
     taught = min(1.0, 2 * len(labels[labels >= 0].unique()) / classes)
     if len(labels) < WARM_UP and not taught:
@@ -87,6 +89,7 @@ def _restrained(
     hedged = named * (1 - taught) * (classes >= HEDGED_CLASSES)
     blend = torch.stack([one, hedged * even.square(), hedged * (1 - even) / 2])
     if not taught:  # only labels can tell a few classes from one class cut into pieces
+        guesses = torch.cat([(block @ text.T).argmax(1) for block in images.split(BLOCK)])
         agreement = (guesses.bincount() / len(guesses)).square().sum()  # of two random guesses
         blend[2] += named * CAUTION * agreement.square() * (1 - even)
     say = named.clamp_min(taught)
