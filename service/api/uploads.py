@@ -110,7 +110,12 @@ class _InMemoryParser(MultiPartParser):
     spool_max_size = limits.REQUEST_BYTES  # pixels never reach a disk
 
 
-async def read_form(request: Request) -> tuple[list[Upload], FormData]:
+def _may_be_blank(form: type[BaseModel]) -> list[str]:
+    """The optional fields without a value of their own, which a browser sends empty."""
+    return [name for name, field in form.model_fields.items() if field.default is None]
+
+
+async def read_form(request: Request, model: type[BaseModel]) -> tuple[list[Upload], FormData]:
     """The files of the `images` field, and all other fields."""
     parser = _InMemoryParser(request.headers, request.stream(), max_files=limits.IMAGES_PER_REQUEST)
     try:
@@ -131,8 +136,7 @@ async def read_form(request: Request) -> tuple[list[Upload], FormData]:
         uploads = [Upload(await file.read(), file.filename) for file in files]
     finally:
         await form.close()
-    # A browser's form also sends the fields that have no default and were left empty.
-    unset = [("snapshot", ""), ("holdout", "")]
+    unset = [(name, "") for name in _may_be_blank(model)]
     fields = [item for item in form.multi_items() if item not in unset]
     return uploads, FormData([item for item in fields if item[0] != "images"])
 
@@ -163,9 +167,8 @@ def documented_body(json: type[BaseModel], form: type[BaseModel]) -> dict[str, A
     """The same, for a route that also takes a form with files."""
     fields = form.model_json_schema()
     files = {"type": "array", "items": {"type": "string", "format": "binary"}}
-    for name, about in fields["properties"].items():
-        if name not in fields["required"] and about.get("default") is None:
-            about["example"] = ""  # or Swagger UI would fill the field with random text
+    for name in _may_be_blank(form):
+        fields["properties"][name]["example"] = ""  # or Swagger UI would fill in random text
     fields["properties"]["images"] = files
     fields["required"].append("images")
     del fields["title"]  # generators would add it to the name of their class

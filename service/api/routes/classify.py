@@ -33,7 +33,7 @@ async def classify(call: Calling) -> Response:
     """
     query = {**call.request.query_params}
     if uploads.is_multipart(call.request):
-        images, fields = await uploads.read_form(call.request)
+        images, fields = await uploads.read_form(call.request, ClassifyOptions)
         options = parse(ClassifyOptions, {**query, **fields})
     elif image := await uploads.read_bare_image(call.request):
         options, images = parse(ClassifyOptions, query), [image]

@@ -48,7 +48,7 @@ async def _read_examples(request: Request) -> tuple[list[Upload], list[Said]]:
     if not uploads.is_multipart(request):
         examples = (await uploads.read_json(request, ExamplesRequest)).examples
         return [Upload(e.image) for e in examples], [(e.label, e.holdout) for e in examples]
-    images, fields = await uploads.read_form(request)
+    images, fields = await uploads.read_form(request, ExamplesForm)
     form = parse(ExamplesForm, {**fields, "label": fields.getlist("label")})
     if len(form.label) not in (1, len(images)):
         message = "label: send one for all the images (curl: -F label=cat), or one for each"
