@@ -44,7 +44,7 @@ def load_companion(device: torch.device, cache: Path | None, side: int = SIDE) -
     fingerprint = f"dinov2-small-{REVISION[:8]}-{side}"
     plan = TowerPlan(fingerprint, (side, side), device, cache)
     try:
-        tower = plan.cached() or plan.build(_network(side))
+        tower = plan.cached() or plan.build(companion_network(side))
     except Exception as error:  # timm, the hub, torch and OpenVINO each raise their own kinds
         raise ModelError(f"Cannot load the companion {REPOSITORY} on {device}: {error}") from error
     release_heap()
@@ -55,7 +55,7 @@ def download_companion() -> Path:
     return Path(hf_hub_download(REPOSITORY, "model.safetensors", revision=REVISION))
 
 
-def _network(side: int) -> nn.Module:
+def companion_network(side: int) -> nn.Module:
     import timm  # takes seconds, and a cached graph needs none of it
 
     weights = {"file": str(download_companion())}

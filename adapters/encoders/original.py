@@ -66,7 +66,7 @@ def essentials_of(model: Any, tokenizer: Tokenizer) -> Essentials:
     tower, preprocessing = getattr(model, "text", model), open_clip.get_model_preprocess_cfg(model)
     try:
         facts = Facts(
-            fingerprint=_fingerprint(model, preprocessing),
+            fingerprint=fingerprint_of(model),
             preprocessing=preprocessing,
             logit_scale=model.logit_scale.exp().item(),
             architecture=_text_architecture(tower),
@@ -99,7 +99,8 @@ def _split(source: str) -> tuple[str, str | None]:
     return architecture, tag
 
 
-def _fingerprint(model: nn.Module, preprocessing: dict[str, Any]) -> str:
+def fingerprint_of(model: nn.Module) -> str:
+    preprocessing = open_clip.get_model_preprocess_cfg(model)
     quick_gelu = any(isinstance(module, QuickGELU) for module in model.modules())
     recipe = [preprocessing[key] for key in ("size", "mean", "std", "interpolation", "resize_mode")]
     digest = hashlib.sha256(json.dumps([quick_gelu, recipe]).encode())
