@@ -74,5 +74,6 @@ class Obeying(Scorer):
         return scores._replace(
             logits=scores.logits.scatter_add(1, column, push),
             fit=None if scores.fit is None else scores.fit.lerp(is_class.to(say), say),
-            rejected=torch.where(say > 0.5, ~is_class, rejected),
+            # Not `where`, which ONNX Runtime lacks for booleans.
+            rejected=(say > 0.5) & ~is_class | (say <= 0.5) & rejected,
         )

@@ -29,7 +29,7 @@ def test_embeddings_are_timms_class_tokens(companion):
     with torch.no_grad():
         expected = F.normalize(plain.eval()(((own_size / 255 - mean) / std).permute(0, 3, 1, 2)))
         assert torch.allclose(
-            F.normalize(module._network(module.SIDE)(own_size)), expected, atol=1e-5
+            F.normalize(module.companion_network(module.SIDE)(own_size)), expected, atol=1e-5
         )
     assert expected.shape == (len(CLASSES), companion.width)
     assert (companion(own_size) * expected).sum(1).min() > 0.998
