@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-MODEL = "model"
+MODEL, COMPANION = "model", "companion"
 
 Features = dict[str, Tensor]  # each [N, width]. A row of zeros is a feature that an image lacks.
 

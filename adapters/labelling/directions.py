@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipshift.adapters.core.features import MODEL, Images
+from clipshift.adapters.core.features import COMPANION, MODEL, Images
 
-VIEWS = (MODEL, "companion")
+VIEWS = (MODEL, COMPANION)
 
 
 def directions(images: Images) -> Tensor:
