@@ -16,3 +16,8 @@ class InvalidSnapshot(Exception):
 
 class SnapshotMismatch(Exception):
     """A snapshot is sound, but not for this model or this release."""
+
+
+class NotExportable(Exception):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"This task cannot be exported: {cause}")

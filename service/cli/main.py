@@ -9,12 +9,14 @@ from typing import Annotated, NoReturn
 import typer
 
 from clipshift.adapters.cores import keep_threads_within_quota
+from clipshift.adapters.errors import NotExportable
 from clipshift.service.cli.commands import (
     classify,
     describe,
     download,
     evaluate,
     examples,
+    export,
     manage,
     report,
     server,
@@ -24,7 +26,7 @@ from clipshift.service.errors import REFUSALS, RETRYABLE, ServiceError, SetupErr
 
 FAILED, BAD_INPUT, UNAVAILABLE, REFUSED = 1, 2, 3, 4
 _BY_STATUS = {500: FAILED, 401: REFUSED, 403: REFUSED} | dict.fromkeys(RETRYABLE, UNAVAILABLE)
-_BAD_INPUT: tuple[type[Exception], ...] = (InputError, SetupError, *REFUSALS)
+_BAD_INPUT: tuple[type[Exception], ...] = (InputError, SetupError, NotExportable, *REFUSALS)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(server.serve)
@@ -32,6 +34,7 @@ app.command()(server.api)
 app.command()(server.worker)
 app.command()(classify.classify)
 app.command()(report.report)
+app.command()(export.export)
 app.command("eval")(evaluate.evaluate)
 app.command()(describe.describe)
 app.command()(download.download)
