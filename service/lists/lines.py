@@ -12,6 +12,7 @@ _MARKER = re.compile(
     r"[-*+•\u2013]\s+|•|\(?\d+(?:[.):]\s+|[.):,;=](?=\D)|\s*\t| [-=] )\s*|n\d{8}\s+"
     r"|\(?[a-z]\)\s+"
 )
+_CONJUNCTION = " (and|or) "
 _BARE_NUMBER = re.compile(r"(\d+) +(?=\S)")
 _LAST_NUMBER = re.compile(r"(.*\S) +(\d+)")
 _LEFTOVER = re.compile(
@@ -37,8 +38,21 @@ def split_lines(lines: list[str]) -> list[str]:
     is_wrapped = any(line.endswith((*_COMMAS, ";")) for line in lines[:-1])
     is_quoted = all(re.fullmatch(_QUOTED, cell) for row in rows for cell in row)
     if len(lines) == 1 or is_quoted or is_wrapped:
-        return split_line("".join(_continued(lines)) if len(lines) > 1 else lines[0])
+        line = "".join(_continued(lines)) if len(lines) > 1 else lines[0]
+        return _without_conjunction(split_line(line))
     return [line.rstrip(f"{_COMMAS};") for line in lines]
+
+
+def _without_conjunction(names: list[str]) -> list[str]:
+    """A sentence ends in "b, and c". In "a, b and c" the last may be one name or two."""
+    *others, last = names or [""]
+    if not others or re.fullmatch(_QUOTED, last):
+        return names
+    if found := re.fullmatch(r"(?:and|or|&) +(.+)", last):
+        return [*others, found[1]]
+    if re.search(_CONJUNCTION, last) and not any(re.search(_CONJUNCTION, n) for n in others):
+        raise doubt(f"Is {last!r} one class or two? Put it in double quotes, or a comma between.")
+    return names
 
 
 def _continued(lines: list[str]) -> list[str]:

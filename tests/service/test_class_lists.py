@@ -16,6 +16,7 @@ def names_in(text, filename=""):
     [
         "cat\tcup of coffee\tno",
         "cat; cup of coffee; no;",
+        "cat, cup of coffee, and no",
         "cat 0\ncup of coffee 1\nno 2",
         "a) cat\nb) cup of coffee\nc) no",
         "cat | cup of coffee | no",
@@ -81,6 +82,9 @@ def test_files(filename, text):
         ("cat,coffee,label", ["cat", "coffee", "label"]),
         ("grade 0\ngrade 1", ["grade 0", "grade 1"]),
         ("label, cap", ["label", "cap"]),
+        ('pie, "fish and chips"', ["pie", "fish and chips"]),
+        ("pie\nfish and chips", ["pie", "fish and chips"]),
+        ("road or path, sea or lake", ["road or path", "sea or lake"]),
         ("1 egg\n2 eggs", ["1 egg", "2 eggs"]),
         ("0\n1\n2", ["0", "1", "2"]),
         ("1.5 l bottle\n0.5 l can", ["1.5 l bottle", "0.5 l can"]),
@@ -106,6 +110,7 @@ def test_commas_that_stay_in_a_name_are_pointed_out():
     ("filename", "text", "cause"),
     [
         ("", '["cat", "dog"', "not one whole list"),
+        ("", "cat, dog and rabbit", "'dog and rabbit' one class or two"),
         ("", '"cat", "dog"]', "does not look like a class name"),
         ("", "['cat'\n'dog']", "comma is missing"),
         ("", "cat\ndog\nnc: 2", "'nc: 2' does not look like"),
