@@ -101,10 +101,20 @@ def _boxes_are_cut(data: bytes) -> bool:
     for kind, start, end in _boxes(data):
         if kind in _PICTURE_BOXES and end > len(data):
             return True
-        # A download may reserve the whole length first. No codec writes so many zeros.
-        if kind == b"mdat" and data.endswith(bytes(max(1024, (end - start) // 4)), start, end):
+        if kind == b"mdat" and _is_unfilled(data, start, end):
             return True
     return False
+
+
+def _webp_is_cut(data: bytes) -> bool:
+    end = 8 + int.from_bytes(data[4:8], "little")
+    # Lossless WebP does write a run of zeros for a plain area.
+    return end > len(data) or (b"VP8L" not in data and _is_unfilled(data, 0, end))
+
+
+def _is_unfilled(data: bytes, start: int, end: int) -> bool:
+    """A download may reserve the whole length first. No lossy codec writes so many zeros."""
+    return data.endswith(bytes(max(1024, (end - start) // 4)), start, end)
 
 
 def _jpeg_2000_is_cut(data: bytes) -> bool:
@@ -114,7 +124,7 @@ def _jpeg_2000_is_cut(data: bytes) -> bool:
 _IS_CUT: dict[str, Callable[[bytes], bool]] = {
     "JPEG": _jpeg_is_cut,
     "PNG": _png_is_cut,
-    "WebP": lambda data: 8 + int.from_bytes(data[4:8], "little") > len(data),
+    "WebP": _webp_is_cut,
     "GIF": _gif_is_cut,
     "AVIF": _boxes_are_cut,
     "HEIF": _boxes_are_cut,

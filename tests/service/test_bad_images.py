@@ -42,10 +42,15 @@ def test_part_of_a_file_is_never_taken_for_the_image(format, options):
         assert refusal(data[:length]).code == "truncated_image", length
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "AVIF", "HEIF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "AVIF", "HEIF", "WEBP"])
 def test_a_download_that_stopped_in_a_file_of_full_length_is_cut(format):
     data = encoded(photo("cat"), format)
     assert refusal(data[: len(data) // 2].ljust(len(data), b"\0")).code == "truncated_image"
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+def test_a_plain_picture_is_whole_though_it_ends_in_zeros(lossless):
+    check_is_image(encoded(Image.new("RGB", (3600, 3600), "white"), "WEBP", lossless=lossless))
 
 
 @pytest.mark.filterwarnings("ignore:Truncated File Read", "ignore:.*orrupt EXIF")
