@@ -10,7 +10,7 @@ from statistics import fmean
 import typer
 
 from benchmarks.data import data_folder
-from benchmarks.serving import clipshift
+from benchmarks.servers import clipshift
 from benchmarks.traffic import print_table
 from tests.support.servers import Client
 

@@ -14,7 +14,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
+
 from benchmarks.traffic import CLASSIFY, EMBEDDINGS, Route
+from clipshift.adapters.encoders.names import source_of
 from tests.support.photos import CLASSES
 from tests.support.servers import CLIPSHIFT, ROOT, Client, eventually, free_port, running
 
@@ -39,7 +42,12 @@ class Server:
 
     def thaw(self) -> None:
         os.killpg(self.process.pid, signal.SIGCONT)
-        eventually(lambda: self.client.get(self.health).is_success)
+        eventually(lambda: self._has_ended() or self.client.get(self.health).is_success)
+        if self._has_ended():
+            raise RuntimeError(f"{self.process.args!r} has ended")
+
+    def _has_ended(self) -> bool:
+        return self.process.poll() is not None
 
 
 @contextlib.contextmanager
@@ -58,11 +66,14 @@ def started(
 
 
 @contextlib.contextmanager
-def clipshift(model: str, device: str = "cpu", **variables: str) -> Iterator[Server]:
+def clipshift(
+    model: str, device: str = "cpu", method: str = "zero_shot", **variables: str
+) -> Iterator[Server]:
+    """With one task of that method, called "benchmark"."""
     port = free_port()
     command = [CLIPSHIFT, "serve", "--model", model, "--device", device, "--port", str(port)]
     with started(command, port, "/readyz", CLIPSHIFT_LOG_LEVEL="warning", **variables) as server:
-        server.client.new_task(id="benchmark", method="zero_shot")
+        server.client.new_task(id="benchmark", method=method)
         yield server
 
 
@@ -72,9 +83,15 @@ def peer(
     """None if its packages cannot be installed."""
     if not (python := _python_for(script)):
         return None
-    port, local = free_port(), Path(model).is_dir()
-    settings = {"architecture": f"local-dir:{model}" if local else f"{model}-quickgelu"}
-    settings |= {"tag": None if local else "openai", "device": device, "dtype": dtype}
+    port, source = free_port(), source_of(model)
+    architecture, tag = source, None
+    if source.endswith(":openai"):  # open_clip would run those weights with the wrong activation
+        architecture, tag = f"{model}-quickgelu", "openai"
+    elif source.startswith("hf-hub:"):  # from a folder, its tokenizer loads with no network too
+        files = ["*.json", "*.model", "*.safetensors"]
+        folder = snapshot_download(source.removeprefix("hf-hub:"), allow_patterns=files)
+        architecture = f"local-dir:{folder}"
+    settings = {"architecture": architecture, "tag": tag, "device": device, "dtype": dtype}
     # On a CPU, short passes stay in the caches and are faster.
     settings |= {"runtime": runtime, "pass_size": 8 if device == "cpu" else 256}
     text = json.dumps(settings | {"classes": CLASSES, "port": port})

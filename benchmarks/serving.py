@@ -1,6 +1,6 @@
 """From JPEG bytes to HTTP reply: clipshift and its peers in turn, on the same weights and images.
 
-python -m benchmarks.serving [--model ViT-B-32] [--device cuda --random-weights]
+python -m benchmarks.serving [--model ViT-B-32] [--fast-peers] [--device cuda --random-weights]
 """
 
 import contextlib
@@ -24,16 +24,19 @@ from benchmarks.traffic import distinct, drive, photos, print_table
 from clipshift.adapters.encoders import load_backbone
 from clipshift.service.settings import Settings
 
+LARGE_PHOTOS = "12 MP, 4 clients"  # they time decoding, so one model is enough
 # name: (images per request, clients, photo size)
 LOADS = {
     "batches of 32": (32, 1, (299, 224)),
     "16 clients": (1, 16, (299, 224)),
-    "12 MP, 4 clients": (1, 4, (4000, 3000)),
+    LARGE_PHOTOS: (1, 4, (4000, 3000)),
 }
-MODELS = ("ViT-B-32", "RN50", "ViT-B-16")
-EAGER_PEERS = ("FastAPI", "LitServe", "infinity-emb")  # the fastest of these is the yardstick
+MODELS = ("SigLIP2-B-16", "ViT-B-32")
+RANDOM_MODELS = ("ViT-B-16", "ViT-B-32")  # SigLIP2's size, without its downloaded tokenizer
+OURS = "clipshift"  # every other contender is a peer
 
-Measure = Callable[[str, float], float]  # images per second under a load, for at least so long
+# Images per second under a load, for at least so long. None for a load that says nothing of it.
+Measure = Callable[[str, float], float | None]
 
 
 def with_random_weights(model: str, folder: Path) -> str:
@@ -46,23 +49,32 @@ def with_random_weights(model: str, folder: Path) -> str:
 
 
 @functools.cache
-def files_for(load: str) -> list[bytes]:
-    return photos(4 if "MP" in load else 64, LOADS[load][2])
+def files_of(size: tuple[int, int]) -> list[bytes]:
+    """Enough small ones that `auto` meets no picture twice, and so never stops learning."""
+    return photos(4 if size == LOADS[LARGE_PHOTOS][2] else 2000, size)
 
 
-def over_http(server: Server, load: str, seconds: float) -> float:
-    server.thaw()
-    url, images = server.client.url, distinct(files_for(load))
-    result = drive(url, "benchmark", images, *LOADS[load][:2], seconds, server.route)
-    server.freeze()
-    return result.images_per_second
+def over_http(server: Server) -> Measure:
+    stream_of = functools.cache(lambda size: distinct(files_of(size)))
+
+    def measure(load: str, seconds: float) -> float:
+        batch, clients, size = LOADS[load]
+        url, images = server.client.url, stream_of(size)
+        server.thaw()
+        result = drive(url, "benchmark", images, batch, clients, seconds, server.route)
+        server.freeze()
+        return result.images_per_second
+
+    return measure
 
 
 def bare_tower(model: str, device: str) -> Measure:
     tower = load_backbone(model, device, Settings().cache_dir).image
     pixels = torch.randint(256, (max(32, tower.batch_size), *tower.size, 3), dtype=torch.uint8)
 
-    def measure(_: str, seconds: float) -> float:
+    def measure(load: str, seconds: float) -> float | None:
+        if LOADS[load][0] == 1:
+            return None
         count, started = 0, time.perf_counter()
         while not count or time.perf_counter() - started < seconds:
             count += len(tower(pixels).cpu())
@@ -72,25 +84,32 @@ def bare_tower(model: str, device: str) -> Measure:
 
 
 @contextlib.contextmanager
-def contenders(model: str, device: str, is_vit: bool) -> Iterator[dict[str, Measure]]:
-    dtype, on_cpu = "float32" if device == "cpu" else "float16", device == "cpu"
+def contenders(
+    name: str, weights: str, device: str, fast_peers: bool
+) -> Iterator[dict[str, Measure]]:
+    on_cpu = device == "cpu"
+    dtype, eager = "float32" if on_cpu else "float16", not (fast_peers and on_cpu)
     servers = {
-        "FastAPI": peer("with_fastapi", model, device, dtype),
-        "LitServe": peer("with_litserve", model, device, dtype),
-        "infinity-emb": is_vit and peer("with_infinity", model, device, dtype),
-        "LitServe, ONNX Runtime": on_cpu and peer("with_litserve", model, device, dtype, "onnx"),
-        "clipshift": clipshift(model, device),
-        "LitServe, bf16": on_cpu and peer("with_litserve", model, device, "bfloat16"),
-        "clipshift, +fast": on_cpu and not is_vit and clipshift(f"{model}+fast"),
+        "FastAPI": eager and peer("with_fastapi", weights, device, dtype),
+        "LitServe": eager and peer("with_litserve", weights, device, dtype),
+        "infinity-emb": (
+            eager and name.startswith("ViT") and peer("with_infinity", weights, device, dtype)
+        ),
+        "LitServe, ONNX Runtime": on_cpu and peer("with_litserve", weights, device, dtype, "onnx"),
+        "LitServe, bf16": on_cpu and peer("with_litserve", weights, device, "bfloat16"),
+        OURS: clipshift(weights, device),
+        f"{OURS}, +fast": on_cpu and name.startswith("RN") and clipshift(f"{weights}+fast"),
+        # Random weights stand for a machine with no downloads, which has no companion either.
+        f"{OURS}, auto while learning": weights == name and clipshift(weights, device, "auto"),
     }
     with contextlib.ExitStack() as stack:
         measures: dict[str, Measure] = {}
-        for name, starting in servers.items():
+        for label, starting in servers.items():
             if starting:
                 server = stack.enter_context(starting)
                 server.freeze()
-                measures[name] = functools.partial(over_http, server)
-        yield measures | {"bare tower": bare_tower(model, device)}
+                measures[label] = over_http(server)
+        yield measures | {f"{OURS}, bare tower": bare_tower(weights, device)}
 
 
 def compare(
@@ -103,30 +122,35 @@ def compare(
             measure(load, 0)
         for _ in range(rounds):
             for name, measure in measures.items():
-                rates[name, load].append(measure(load, seconds))
+                if rate := measure(load, seconds):
+                    rates[name, load].append(rate)
     median = {key: statistics.median(values) for key, values in rates.items()}
+    peers = [name for name in measures if not name.startswith(OURS)]
 
     def cell(name: str, load: str) -> str:
-        ratio = median[name, load] / max(median.get((peer, load), 0) for peer in EAGER_PEERS)
-        return f"{median[name, load]:.1f}" + ("" if name in EAGER_PEERS else f" ({ratio:.2f}x)")
+        if not (rate := median.get((name, load))):
+            return ""
+        best = max(median[peer, load] for peer in peers)
+        return f"{rate:.1f}" if name in peers else f"{rate:.1f} ({rate / best:.2f}x)"
 
     return ([name, *(cell(name, load) for load in loads)] for name in measures)
 
 
 def main(
     model: Annotated[list[str] | None, typer.Option(show_default=", ".join(MODELS))] = None,
+    fast_peers: Annotated[bool, typer.Option(help="Leave out those on eager fp32 torch.")] = False,
     device: str = "cpu",
     random_weights: bool = False,
     rounds: int = 3,
-    seconds: float = 3.0,
+    seconds: float = 2.5,
 ) -> None:
     """Each server takes each load for SECONDS in every round. Peers install on first use."""
-    print(f"Median images/s, and the ratio to the fastest of {', '.join(EAGER_PEERS)}.")
-    for name in model or MODELS:
-        loads = [load for load in LOADS if "MP" not in load or name == "ViT-B-32"]
+    print("Median images/s, and the ratio to the best peer under the same load.")
+    for name in model or (RANDOM_MODELS if random_weights else MODELS):
+        loads = [load for load in LOADS if load != LARGE_PHOTOS or name == "ViT-B-32"]
         with tempfile.TemporaryDirectory() as folder:
             weights = with_random_weights(name, Path(folder)) if random_weights else name
-            with contenders(weights, device, name.startswith("ViT")) as measures:
+            with contenders(name, weights, device, fast_peers) as measures:
                 print_table([name, *loads], compare(measures, loads, rounds, seconds))
 
 
