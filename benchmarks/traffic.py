@@ -3,15 +3,17 @@
 import base64
 import gc
 import itertools
-import json
 import random
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
-import httpx
+from msgspec import json
 from PIL import Image
 
 from benchmarks.data import data_folder
@@ -95,21 +97,20 @@ def drive(
 
     def client(_: int) -> list[float]:
         latencies: list[float] = []
-        while not latencies or time.perf_counter() - started < seconds:
-            texts = [base64.b64encode(next(images)).decode() for _ in range(batch)]
-            body, sent = json.dumps(route.body(task, texts)), time.perf_counter()
-            results = http.post(route.path, content=body).raise_for_status().json()[route.answers]
-            latencies.append(time.perf_counter() - sent)
-            if sum(route.sign in result for result in results) != batch:
-                raise RuntimeError(f"not every image was classified: {results}")
+        # Not httpx, which takes several times the CPU from the cores that the server needs.
+        with closing(HTTPConnection(urlsplit(url).netloc, timeout=600)) as http:
+            while not latencies or time.perf_counter() - started < seconds:
+                texts = [base64.b64encode(next(images)).decode() for _ in range(batch)]
+                body, sent = json.encode(route.body(task, texts)), time.perf_counter()
+                http.request("POST", route.path, body, {"Content-Type": "application/json"})
+                reply = json.decode(http.getresponse().read())
+                latencies.append(time.perf_counter() - sent)
+                if sum(route.sign in result for result in reply.get(route.answers, ())) != batch:
+                    raise RuntimeError(f"not every image was classified: {reply}")
         return latencies
 
     gc.freeze()  # a full collection here would count as the server's latency
-    headers = {"Content-Type": "application/json"}
-    with (
-        httpx.Client(base_url=url, headers=headers, timeout=600, trust_env=False) as http,
-        ThreadPoolExecutor(clients) as pool,
-    ):
+    with ThreadPoolExecutor(clients) as pool:
         started = time.perf_counter()
         latencies = list(itertools.chain.from_iterable(pool.map(client, range(clients))))
         return Result(batch * len(latencies) / (time.perf_counter() - started), latencies)
