@@ -41,9 +41,11 @@ def over_http() -> Iterator[list[object]]:
         yield ["Register classes", "1,000", *times[1:]]
 
 
-def filled_task(engine: Engine, size: int, classes: Sequence[str] = CLASSES) -> Driven:
+def filled_task(
+    engine: Engine, size: int, classes: Sequence[str] = CLASSES, **options: object
+) -> Driven:
     """A task that has learned from a full buffer of embeddings, scattered around its classes."""
-    task = Driven.create(engine, classes, options={"buffer_size": size})
+    task = Driven.create(engine, classes, options={"buffer_size": size} | options)
     task.teach(task.images(size))
     return task
 
