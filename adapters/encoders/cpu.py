@@ -18,7 +18,7 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
 from clipshift.adapters.cores import usable_cores  # noqa: E402
-from clipshift.adapters.encoders import convolutions, disk, int8, memory  # noqa: E402
+from clipshift.adapters.encoders import convolutions, disk, int8, memory, patches  # noqa: E402
 
 BATCH = 16  # larger batches only spill out of the caches
 # Raise the number when a traced network changes, so that cached graphs are not used.
@@ -86,6 +86,7 @@ def _threads() -> int:
 def _choose_precision(model: Any, fast: bool) -> dict[str, object]:
     """OpenVINO's settings for it. `model` is rewritten where they alone do not suffice."""
     if has_bfloat16() and (fast or not convolutions.is_convolutional(model)):
+        patches.multiply_instead(model)
         return {"INFERENCE_PRECISION_HINT": "bf16"}
     if has_bfloat16():  # all of RN50 in bf16 loses two points on EuroSAT
         convolutions.round_deep_ones(model)
