@@ -1,7 +1,9 @@
 """What `clipshift classify` writes: its table of answers, and copies of the images."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from clipshift.service.cli import sorting
 from clipshift.service.cli.common import InputError, stderr
 from clipshift.service.cli.files import as_text, check_replaceable, files_under, write_table
 from clipshift.service.cli.labelling import Row
+from clipshift.service.drafts import replacing
 from clipshift.service.images.files import identify, read_image_file
 
 COLUMNS = ("path", "label", "score", "zero_shot_label", "zero_shot_score", "image_id")
@@ -35,7 +38,7 @@ def copy(outcomes: Mapping[Path, Row | str], copy_to: Path, task: clipshift.Task
     sorted_already = {identify(read_image_file(path)) for path in earlier if path.is_file()}
     copied = [
         row["image_id"] not in sorted_already
-        and sorting.copy_into(copy_to / folders[row["label"]], path)
+        and sorting.copy_into(copy_to / folders[row["label"]], path) is not None
         for path, row in outcomes.items()
         if not isinstance(row, str)
     ]
@@ -56,8 +59,32 @@ def rows_of(folder: Path, outcomes: Mapping[Path, Row | str]) -> Iterator[Row]:
             yield {"image_id": outcome["image_id"], "path": name, **outcome}
 
 
-def write(path: Path, suffix: str, rows: list[Row]) -> None:
-    if suffix == ".jsonl":
+def write(output: Path, rows: list[Row], overwrite: bool, cache: Path) -> None:
+    """An earlier output may hold the user's corrections, so it is kept unless it is as written."""
+    receipt = cache / "outputs" / hashlib.sha256(bytes(output.resolve())).hexdigest()
+    with replacing(output) as draft:
+        _write_rows(draft, rows)
+        written = _digest(draft)
+        if not overwrite and output.exists() and output.stat().st_size:
+            ours = {written, receipt.read_bytes() if receipt.exists() else None}
+            if _digest(output) not in ours:
+                kept = sorting.copy_into(output.parent, output, f"{output.stem} (edited)")
+                if kept:
+                    stderr.print(
+                        f"{output} may have been edited. Kept it as {kept}.", soft_wrap=True
+                    )
+    with suppress(OSError):  # which only costs a needless copy next time
+        receipt.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        receipt.write_bytes(written)
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _write_rows(path: Path, rows: list[Row]) -> None:
+    if path.suffix.lower() == ".jsonl":
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return
     columns = [*COLUMNS, *(name for name in OPTIONAL_COLUMNS if name in _flat(rows[0]))]

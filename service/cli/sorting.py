@@ -29,24 +29,24 @@ def folder_names(class_ids: Sequence[str]) -> dict[str | None, str]:
     return names
 
 
-def copy_into(folder: Path, source: Path) -> bool:
-    """Under its own name or, if that is taken, a numbered one. False if it is there already."""
+def copy_into(folder: Path, source: Path, stem: str | None = None) -> Path | None:
+    """Under `stem` or its own, with a number if that is taken. None if it is there already."""
     folder.mkdir(parents=True, exist_ok=True)
-    names = (stem + source.suffix for stem in _numbered(_shortened(source.stem)))
+    names = (name + source.suffix for name in _numbered(_shortened(stem or source.stem)))
     while True:
         target = folder / next(names)
         try:
             target.touch(exist_ok=False)  # claims the name, whoever else is writing here
         except FileExistsError:
             if target.is_file() and filecmp.cmp(source, target, shallow=False):
-                return False
+                return None
             continue
         try:
             shutil.copyfile(source, target)
         except BaseException:
             target.unlink()
             raise
-        return True
+        return target
 
 
 def _safe(label: str) -> str:

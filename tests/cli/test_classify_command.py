@@ -156,6 +156,28 @@ def test_no_file_of_the_users_is_replaced(clipshift):
     assert "0 skipped" in clipshift(*command, "photos/truth.csv").err  # now it is an earlier output
 
 
+@pytest.mark.parametrize("name", ["labels.csv", "labels.jsonl"])
+def test_an_output_that_was_edited_since_is_kept(clipshift, name):
+    output = Path(name)
+    command = "classify", "photos", "--classes", "classes.txt", "--method", "zero_shot"
+
+    def run(*more):
+        ran = clipshift(*command, "--output", name, *more)
+        assert ran.code == 0
+        return ran.err, {path.read_bytes() for path in Path().glob("labels *")}
+
+    run()
+    assert run("--template", "a sketch of {}.")[1] == set()  # other answers, but nobody's work
+    edits = [output.read_bytes().replace(b"cat/0", b"mine/%d" % number) for number in range(3)]
+    for count, edited in enumerate(edits[:2], 1):
+        output.write_bytes(edited)
+        said, kept = run()
+        assert "labels (edited)" in said and kept == set(edits[:count])
+        assert b"cat/0" in output.read_bytes()
+    output.write_bytes(edits[2])
+    assert run("--overwrite")[1] == set(edits[:2])
+
+
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [

@@ -32,7 +32,7 @@ from clipshift.service.cli.files import (
     make_spec,
     read_spec,
 )
-from clipshift.service.drafts import check_writable, replacing
+from clipshift.service.drafts import check_writable
 from clipshift.service.images.files import identify
 from clipshift.service.lists.text import plain
 from clipshift.service.settings import Settings, load_settings
@@ -116,8 +116,7 @@ def classify(
             )
         if not (rows := list(outputs.rows_of(folder, outcomes))):
             raise InputError(f"None of the files in {folder} is a readable image.")
-        with replacing(output) as draft:
-            outputs.write(draft, output.suffix.lower(), rows)
+        outputs.write(output, rows, overwrite, settings.cache_dir)
         if copy_to:
             outputs.copy(outcomes, copy_to, chosen)
         if save:
