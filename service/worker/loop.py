@@ -29,6 +29,7 @@ HEARTBEAT = SWEEP = 1.0
 PATIENCE, PATIENCE_PER_IMAGE = 120.0, 10.0  # a batch that takes longer than this has hung
 MAX_ATTEMPTS = 2
 LINGER_SHARE, MAX_LINGER = 0.03, 0.01  # of the last batch's time; seconds
+LINGER_STEP = 0.001  # Redis would round a blocking read up to a tenth of a second
 
 _JOB_TYPES: dict[Lane, Any] = {
     Lane.IMAGES: jobs.Classify,
@@ -54,6 +55,8 @@ class Worker:
         models = [describe_model(backbone) for backbone in engine.catalog.models.backbones]
         self._info = msgpack.encode(jobs.WorkerInfo(models, engine.settings.batch_size))
         self._agenda = Agenda(engine)
+        # The seconds for which this process has run: one that was suspended has not hung.
+        self._awake, self._last_beat = 0.0, time.monotonic()
         self._hung_after = math.inf
         self._last_batch = 0, 0.0  # its requests and its seconds
         self._stopping, self._stopped = threading.Event(), threading.Event()
@@ -105,7 +108,7 @@ class Worker:
         return False
 
     def _answer(self) -> None:
-        self._hung_after = time.monotonic() + PATIENCE
+        self._hung_after = self._awake + PATIENCE
         if not (batch := self._gather()):
             return
         self._hung_after += PATIENCE_PER_IMAGE * sum(len(job.images) for _, job in batch)
@@ -132,20 +135,26 @@ class Worker:
             self._last_batch = 0, 0.0
             return []
         batch, (callers, seconds) = [first], self._last_batch
-        room = self._engine.settings.batch_size - len(first[1].images)
+        size = self._engine.settings.batch_size
+        room = size - len(first[1].images)
         # If the queue fails now, those that were taken must still be answered.
         with contextlib.suppress(ServiceError):
             # A job that has outlived a worker runs alone, in case it was the cause.
             while room > 0 and first[0].attempt == 1:
-                taken = self._take(Lane.IMAGES, 0)
-                if not taken and callers > 1 and len(batch) <= callers:
-                    time.sleep(min(MAX_LINGER, LINGER_SHARE * seconds))
-                    taken = self._take(Lane.IMAGES, 0)
-                if not taken:
+                # A small batch waits for one more, so that groups which take turns merge.
+                expected = callers + (callers > 1 and room > size / 2)
+                linger = min(MAX_LINGER, LINGER_SHARE * seconds) if len(batch) < expected else 0
+                if not (taken := self._take_within(linger)):
                     break
                 batch.append(taken)
                 room -= len(taken[1].images)
         return batch
+
+    def _take_within(self, seconds: float) -> tuple[Delivery, jobs.Classify] | None:
+        deadline = time.monotonic() + seconds
+        while not (taken := self._take(Lane.IMAGES, 0)) and time.monotonic() < deadline:
+            time.sleep(LINGER_STEP)
+        return taken
 
     def _work(self, lane: Lane) -> None:
         if not (taken := self._take(lane, POLL)):
@@ -201,7 +210,9 @@ class Worker:
 
     def _beat(self) -> None:
         """Never touches the store or a cache, whose locks a large task can hold for long."""
-        if self._supervised and time.monotonic() > self._hung_after and not self._stopping.is_set():
+        before, self._last_beat = self._last_beat, time.monotonic()
+        self._awake += min(self._last_beat - before, 2 * HEARTBEAT)
+        if self._supervised and self._awake > self._hung_after and not self._stopping.is_set():
             _abort("the answering loop has hung")
         self._broker.announce(self._engine.id, self._info)
         self._stopped.wait(HEARTBEAT)

@@ -179,6 +179,17 @@ def test_a_worker_whose_device_breaks_or_hangs_exits_and_another_answers(cluster
         cluster.start("worker")
 
 
+def test_a_worker_that_was_suspended_has_not_hung(cluster):
+    api, worker = cluster.start("api").client, cluster.start("worker", prepare=hang)
+    task = api.wait_until_ready().new_task()
+    os.kill(worker.pid, signal.SIGSTOP)
+    time.sleep(6)  # longer than its patience
+    os.kill(worker.pid, signal.SIGCONT)
+    worker.join(1)
+    assert worker.is_alive()
+    assert eventually(lambda: api.post_images(task, [noise(0)]).is_success)
+
+
 def test_a_request_that_kills_workers_stops_after_two(cluster):
     workers = [cluster.start("worker") for _ in range(3)]
     api = cluster.start("api").client.wait_until_ready(3)
