@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-.PHONY: train accuracy labels faults soak speed speed-gpu papers
+.PHONY: train accuracy labels faults soak speed gpu papers
 
 faults: install
 	for run in 1 2 3 4 5 6 7 8 9 10; do $(BIN)/pytest -q tests/service/test_faults.py || exit; done
@@ -46,8 +46,8 @@ accuracy: install
 labels: install
 	$(BIN)/python -m benchmarks.labels $(ARGS)
 
-speed-gpu: install
-	$(BIN)/python -m benchmarks.serving --device cuda --random-weights
+gpu: install
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 COMPOSE ?= docker compose
 

@@ -18,6 +18,7 @@ from huggingface_hub import snapshot_download
 
 from benchmarks.traffic import CLASSIFY, EMBEDDINGS, Route
 from clipshift.adapters.encoders.names import source_of
+from clipshift.service.settings import Settings
 from tests.support.photos import CLASSES
 from tests.support.servers import CLIPSHIFT, ROOT, Client, eventually, free_port, running
 
@@ -72,6 +73,7 @@ def clipshift(
     """With one task of that method, called "benchmark"."""
     port = free_port()
     command = [CLIPSHIFT, "serve", "--model", model, "--device", device, "--port", str(port)]
+    variables["CLIPSHIFT_CACHE_DIR"] = str(Settings().cache_dir)  # `benchmarks.gpu` has its own
     with started(command, port, "/readyz", CLIPSHIFT_LOG_LEVEL="warning", **variables) as server:
         server.client.new_task(id="benchmark", method=method)
         yield server

@@ -1,21 +1,16 @@
 """From JPEG bytes to HTTP reply: clipshift and its peers in turn, on the same weights and images.
 
-python -m benchmarks.serving [--model ViT-B-32] [--fast-peers] [--device cuda --random-weights]
+python -m benchmarks.serving [--model ViT-B-32] [--fast-peers] [--device cuda]
 """
 
 import contextlib
 import functools
-import json
 import statistics
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Annotated
 
-import open_clip
-import safetensors.torch
 import torch
 import typer
 
@@ -32,20 +27,10 @@ LOADS = {
     LARGE_PHOTOS: (1, 4, (4000, 3000)),
 }
 MODELS = ("SigLIP2-B-16", "ViT-B-32")
-RANDOM_MODELS = ("ViT-B-16", "ViT-B-32")  # SigLIP2's size, without its downloaded tokenizer
 OURS = "clipshift"  # every other contender is a peer
 
 # Images per second under a load, for at least so long. None for a load that says nothing of it.
 Measure = Callable[[str, float], float | None]
-
-
-def with_random_weights(model: str, folder: Path) -> str:
-    architecture = f"{model}-quickgelu"
-    config = {"model_cfg": open_clip.get_model_config(architecture)}
-    (folder / "open_clip_config.json").write_text(json.dumps(config))
-    weights = open_clip.create_model(architecture).state_dict()
-    safetensors.torch.save_file(weights, folder / "open_clip_model.safetensors")
-    return str(folder)
 
 
 @functools.cache
@@ -84,23 +69,20 @@ def bare_tower(model: str, device: str) -> Measure:
 
 
 @contextlib.contextmanager
-def contenders(
-    name: str, weights: str, device: str, fast_peers: bool
-) -> Iterator[dict[str, Measure]]:
+def contenders(name: str, device: str, fast_peers: bool) -> Iterator[dict[str, Measure]]:
     on_cpu = device == "cpu"
     dtype, eager = "float32" if on_cpu else "float16", not (fast_peers and on_cpu)
     servers = {
-        "FastAPI": eager and peer("with_fastapi", weights, device, dtype),
-        "LitServe": eager and peer("with_litserve", weights, device, dtype),
+        "FastAPI": eager and peer("with_fastapi", name, device, dtype),
+        "LitServe": eager and peer("with_litserve", name, device, dtype),
         "infinity-emb": (
-            eager and name.startswith("ViT") and peer("with_infinity", weights, device, dtype)
+            eager and name.startswith("ViT") and peer("with_infinity", name, device, dtype)
         ),
-        "LitServe, ONNX Runtime": on_cpu and peer("with_litserve", weights, device, dtype, "onnx"),
-        "LitServe, bf16": on_cpu and peer("with_litserve", weights, device, "bfloat16"),
-        OURS: clipshift(weights, device),
-        f"{OURS}, +fast": on_cpu and name.startswith("RN") and clipshift(f"{weights}+fast"),
-        # Random weights stand for a machine with no downloads, which has no companion either.
-        f"{OURS}, auto while learning": weights == name and clipshift(weights, device, "auto"),
+        "LitServe, ONNX Runtime": on_cpu and peer("with_litserve", name, device, dtype, "onnx"),
+        "LitServe, bf16": on_cpu and peer("with_litserve", name, device, "bfloat16"),
+        OURS: clipshift(name, device),
+        f"{OURS}, +fast": on_cpu and name.startswith("RN") and clipshift(f"{name}+fast"),
+        f"{OURS}, auto while learning": clipshift(name, device, "auto"),
     }
     with contextlib.ExitStack() as stack:
         measures: dict[str, Measure] = {}
@@ -109,7 +91,7 @@ def contenders(
                 server = stack.enter_context(starting)
                 server.freeze()
                 measures[label] = over_http(server)
-        yield measures | {f"{OURS}, bare tower": bare_tower(weights, device)}
+        yield measures | {f"{OURS}, bare tower": bare_tower(name, device)}
 
 
 def compare(
@@ -140,18 +122,15 @@ def main(
     model: Annotated[list[str] | None, typer.Option(show_default=", ".join(MODELS))] = None,
     fast_peers: Annotated[bool, typer.Option(help="Leave out those on eager fp32 torch.")] = False,
     device: str = "cpu",
-    random_weights: bool = False,
     rounds: int = 3,
     seconds: float = 2.5,
 ) -> None:
     """Each server takes each load for SECONDS in every round. Peers install on first use."""
     print("Median images/s, and the ratio to the best peer under the same load.")
-    for name in model or (RANDOM_MODELS if random_weights else MODELS):
+    for name in model or MODELS:
         loads = [load for load in LOADS if load != LARGE_PHOTOS or name == "ViT-B-32"]
-        with tempfile.TemporaryDirectory() as folder:
-            weights = with_random_weights(name, Path(folder)) if random_weights else name
-            with contenders(name, weights, device, fast_peers) as measures:
-                print_table([name, *loads], compare(measures, loads, rounds, seconds))
+        with contenders(name, device, fast_peers) as measures:
+            print_table([name, *loads], compare(measures, loads, rounds, seconds))
 
 
 if __name__ == "__main__":

@@ -19,10 +19,13 @@ from clipshift.service.cli.main import main
 from clipshift.service.worker import models
 
 WIDTH = 512  # as a real model's, so that the store and the queue carry as many bytes
+CPU = torch.device("cpu")
 
 
 def backbone(
-    seconds_per_image: float = 0.0, hook: Callable[[Tensor], None] | None = None
+    seconds_per_image: float = 0.0,
+    hook: Callable[[Tensor], None] | None = None,
+    device: torch.device = CPU,
 ) -> Backbone:
     """A tiny random text tower, and an image tower that sleeps. `hook` sees each batch."""
     with torch.random.fork_rng(devices=[]):
@@ -39,16 +42,16 @@ def backbone(
         if hook:
             hook(pixels)
         time.sleep(seconds_per_image * len(pixels))
-        return (pixels[:, ::28, ::28].flatten(1) - 127.5) @ projection
+        return ((pixels[:, ::28, ::28].flatten(1) - 127.5) @ projection).to(device)
 
     return Backbone(
         name="stand-in",
         fingerprint="stand-in",
         preprocessing={"interpolation": "bicubic", "resize_mode": "shortest", "fill_color": 0},
         image=ImageTower(run, (224, 224), batch_size=32),
-        text=essentials.text_tower(torch.device("cpu")),
+        text=essentials.text_tower(device),
         logit_scale=100.0,
-        device=torch.device("cpu"),
+        device=device,
     )
 
 

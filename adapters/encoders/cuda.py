@@ -63,6 +63,8 @@ def _record(
         with torch.cuda.stream(stream):  # libraries set themselves up on first use
             forward(inputs)
         torch.cuda.synchronize()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool, stream):
+        # The companion loads while other threads answer, whose calls would by default be errors.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
             graphs[bucket] = graph, inputs, forward(inputs)
     return graphs

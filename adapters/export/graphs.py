@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,14 +20,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 OPSET, IR_VERSION = 18, 8  # old enough for most runtimes
-LARGEST = 2**31 - 1  # bytes in one protocol buffer
+LARGEST = 2 * 10**9  # bytes of weights, which leaves the rest room in a protocol buffer's 2 GiB
 TOLERANCE = 2e-3  # of a score or an embedding's entry, between a module and its graph
 ODD_SHARE = 0.02  # of the images, which may differ by more: a tie picks either neighbour
 
 
 def trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> ModelProto:
     """The module's graph, proven on `inputs`, which are three rows or more of each argument."""
-    check_size(sum(tensor.nbytes for tensor in module.state_dict().values()))
+    _check_size(sum(tensor.nbytes for tensor in module.state_dict().values()))
     example = tuple(rows[:2].clone() for rows in inputs.values())
     try:
         with _quietly():
@@ -52,7 +53,7 @@ def trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str
 def join(towers: Sequence[ModelProto], scorer: ModelProto) -> ModelProto:
     """The towers share their input, and each gives the scorer's input of its output's name."""
     parts = [*towers, scorer]
-    check_size(sum(part.ByteSize() for part in parts))
+    _check_size(sum(_nbytes(weight) for part in parts for weight in part.graph.initializer))
     joined = ModelProto(ir_version=IR_VERSION, opset_import=scorer.opset_import)
     whole = joined.graph
     whole.name = "classifier"
@@ -67,12 +68,17 @@ def join(towers: Sequence[ModelProto], scorer: ModelProto) -> ModelProto:
     return joined
 
 
-def check_size(size: int) -> None:
+def _check_size(size: int) -> None:
     if size > LARGEST:
         raise NotExportable(
             f"it would take {size / 1e9:.1f} GB or more, and one ONNX file holds at most 2 GB. "
             "Use a smaller model, or --small."
         )
+
+
+def _nbytes(weight: onnx.TensorProto) -> int:
+    """protobuf's own count would copy it."""
+    return math.prod(weight.dims) * onnx.helper.tensor_dtype_to_np_dtype(weight.data_type).itemsize
 
 
 def _any_number_of(example: Sequence[Tensor]) -> torch.export.ShapesCollection:

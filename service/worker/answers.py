@@ -96,7 +96,7 @@ def _explain(version: Version, images: Tensor, scores: Scores) -> list[Explanati
             memory_correction=correction,
             neighbours=[
                 Neighbour(image_id=version.state.image_ids[row], similarity=similarity)
-                for row, similarity in zip(rows, _rounded(nearness), strict=True)
+                for row, similarity in zip(rows, nearness, strict=True)
             ],
         )
         for (favourite,), prompt_score, correction, rows, nearness in zip(
@@ -104,7 +104,7 @@ def _explain(version: Version, images: Tensor, scores: Scores) -> list[Explanati
             _rounded(without),
             _rounded(with_memory - without),
             nearest.tolist(),
-            similarities,
+            similarities.double().round(decimals=6).tolist(),
             strict=True,
         )
     ]

@@ -10,6 +10,7 @@ from clipshift.adapters.core import tensor_files
 from clipshift.adapters.core.features import Feature, Features
 from clipshift.adapters.core.method import Method
 from clipshift.adapters.encoders import Backbone
+from clipshift.adapters.encoders.clock import timed
 from clipshift.adapters.pausing import Pause, never_pause
 from clipshift.service.errors import ServiceError
 from clipshift.service.images import decoding
@@ -49,7 +50,7 @@ class Encoder:
             raise ServiceError("unavailable", "An image has just left the cache. Try again.")
         if unknown:
             metrics.BATCH_SIZE.observe(len(unknown))
-            with metrics.STAGE_SECONDS.labels("encode").time():
+            with timed(backbone.device, metrics.STAGE_SECONDS.labels("encode").observe):
                 encoded = _encode(backbone, feature, [i for _, i in unknown], unknown.values())
             for (task_id, image_id), row in zip(unknown, encoded, strict=True):
                 rows[task_id, image_id] = row
