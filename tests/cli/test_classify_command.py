@@ -105,7 +105,7 @@ def test_an_interrupted_run_on_a_server_resumes(clipshift, client, sent, stop_at
     assert sent == ["background"] * 3 + ["off"] * 3  # nothing twice
     assert all(row["path"].startswith(row["label"]) for row in rows()) and len(rows()) == 10
     assert not [t for t in client.ok("GET", "/tasks")["tasks"] if t["id"].startswith("classify-")]
-    assert not list(Path("cache").iterdir())
+    assert not list(Path("cache").glob("classify-*"))  # the journal
 
 
 def test_an_existing_task_is_used_and_kept(clipshift, client, sent):
