@@ -1,6 +1,7 @@
 """Which task the learner turns to next. Updates take turns, and practice gives way to them all."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,9 @@ from clipshift.adapters.pausing import Interrupted
 from clipshift.service.errors import ServiceError
 from clipshift.service.store import TaskRecord
 from clipshift.service.worker.engine import Engine
+
+# Seconds after an update before any practice, which a stream's next batch would only cut short.
+LULL = 0.1
 
 
 class Agenda:
@@ -17,6 +21,7 @@ class Agenda:
         self._updates: dict[str, None] = {}  # ordered sets of task ids
         self._practices: dict[str, None] = {}
         self._changed = threading.Condition()
+        self._lull_ends = 0.0
 
     def expect(self, task_id: str) -> None:
         """An update, without asking the store."""
@@ -32,6 +37,7 @@ class Agenda:
 
     def do_next(self, wait: float) -> None:
         with self._changed:
+            self._changed.wait_for(lambda: self._updates, self._lull_ends - time.monotonic())
             if not (
                 waiting := self._changed.wait_for(lambda: self._updates or self._practices, wait)
             ):
@@ -40,8 +46,13 @@ class Agenda:
         learner = self._engine.learner
         with _unless_deleted(), self._engine.scheduler.learning():
             if waiting is self._practices:
+                if self._updates:  # from the batch that it has just waited for
+                    self._add(self._practices, task_id)
+                    return
                 learner.practise(task_id, self._give_way)
-            elif not learner.update(task_id):
+            elif learner.update(task_id):
+                self._lull_ends = time.monotonic() + LULL
+            else:
                 return  # another worker has the lease, and will see to what has come meanwhile
             self.consider(task_id, self._engine.records.get(task_id))
 

@@ -124,9 +124,9 @@ class Worker:
                 for delivery in unanswered.values():
                     self._reply(delivery, error)
             self._last_batch = len(batch), time.monotonic() - started
-        for _, job in batch:
-            if job.learn:
-                self._agenda.expect(job.task)
+            for _, job in batch:
+                if job.learn:
+                    self._agenda.expect(job.task)
 
     def _gather(self) -> list[tuple[Delivery, jobs.Classify]]:
         """The requests that are waiting. Callers who were just answered together tend to come
