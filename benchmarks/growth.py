@@ -4,13 +4,17 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Annotated
 
 import psutil
 import typer
 
-from benchmarks.servers import clipshift
-from benchmarks.traffic import class_names, photos, print_table
+import clipshift
+from benchmarks import servers
+from benchmarks.traffic import class_names, distinct, photos, print_table
 from clipshift.adapters.encoders import load_backbone
 from clipshift.service import jobs
 from clipshift.service.settings import Settings
@@ -20,25 +24,77 @@ from tests.support.photos import CLASSES
 from tests.support.servers import CLIPSHIFT, environment
 
 MODEL = "ViT-B-32"
+IMAGES = (50, 500)
 # They make 10,000 names of the same length as the first 1,000.
 COLOURS = ("red", "green", "blue", "black", "white", "grey", "brown", "pink", "yellow", "purple")
 
+Rows = Iterator[list[object]]
 
-def timed(run: Callable[[], object]) -> float:
-    started = time.perf_counter()
+
+def cpu_seconds() -> float:
+    """Of this process, and of all that it has started."""
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
+
+
+def timed(run: Callable[[], object]) -> str:
+    work, started = cpu_seconds(), time.perf_counter()
     run()
-    return time.perf_counter() - started
+    return f"{time.perf_counter() - started:.2f} ({cpu_seconds() - work:.2f})"
 
 
-def over_http() -> Iterator[list[object]]:
-    started = time.perf_counter()
-    with clipshift(MODEL) as server:
-        client = server.client
-        yield ["Start-up, until ready", "", time.perf_counter() - started, ""]
-        names = [f"{colour} {name}" for colour in COLOURS for name in class_names(1000)]
-        times = [timed(lambda n=n: client.new_task(names[:n])) for n in (100, 1000, 10_000)]
-        yield ["Register classes", "100", *times[:2]]
-        yield ["Register classes", "1,000", *times[1:]]
+def interfaces() -> Rows:
+    """A new `auto` task classifies images that no cache has seen, and learns meanwhile."""
+    images = distinct(photos(sum(IMAGES)))
+
+    def row(name: str, classify: Callable[[list[bytes]], object]) -> list[object]:
+        classify([next(images)])
+        times = [timed(partial(classify, [*islice(images, count)])) for count in IMAGES]
+        return [name, f"{IMAGES[0]} images", *times]
+
+    with servers.clipshift(MODEL, method="auto") as server:
+
+        def post(files: list[bytes]) -> None:
+            for start in range(0, len(files), 32):
+                server.client.classify("benchmark", files[start : start + 32])
+
+        yield row("HTTP", post)
+        server.client.delete("/tasks/benchmark")
+        with clipshift.connect(server.client.url) as shift:
+            yield row("`connect`", shift.create_task("connected", CLASSES).classify)
+    with tempfile.TemporaryDirectory() as folder:
+        with clipshift.local(MODEL, device="cpu") as shift:
+            yield row("`local`", (task := shift.create_task("local", CLASSES)).classify)
+            task.save(file := Path(folder) / "task.safetensors")
+        yield row("`load`, which learns nothing", clipshift.load(file, device="cpu").classify)
+
+
+def commands() -> Rows:
+    files = photos(max(IMAGES))
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name)
+        (root / "classes.txt").write_text("\n".join(CLASSES))
+        (root / "cache").mkdir()
+        for kept in ("models", "towers"):
+            (root / "cache" / kept).symlink_to(Settings().cache_dir / kept)
+        for count in IMAGES:
+            for index, file in enumerate(files[:count]):
+                path = root / str(count) / CLASSES[index % len(CLASSES)] / f"{index}.jpg"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(file + b"%d" % count)
+
+        def run(command: str, count: int) -> None:
+            line = [CLIPSHIFT, command, str(count), "--classes", "classes.txt", "--model", MODEL]
+            variables = environment(CLIPSHIFT_CACHE_DIR=str(root / "cache"))
+            subprocess.run(line, cwd=root, env=variables, check=True, capture_output=True)
+
+        for command, remark in (("classify", "start-up included"), ("eval", "embeddings cached")):
+            times = [timed(partial(run, command, count)) for count in IMAGES]
+            yield [f"`clipshift {command}`, {remark}", f"{IMAGES[0]} images", *times]
+
+
+def loaded_engine() -> Engine:
+    return new_engine(load_backbone(MODEL, "cpu", Settings().cache_dir))
 
 
 def filled_task(
@@ -50,41 +106,34 @@ def filled_task(
     return task
 
 
-def snapshots(engine: Engine) -> Iterator[list[object]]:
-    tasks = [filled_task(engine, size) for size in (4096, 40_960)]
-    for name, job in (("Take", jobs.TakeSnapshot), ("Restore", jobs.RestoreSnapshot)):
-        times = [timed(lambda task=task, job=job: task.do(job, "s")) for task in tasks]
-        yield [f"{name} a snapshot", "4,096 images", *times]
+def labelled_task(engine: Engine, size: int) -> Driven:
+    """With a tenth as many examples as it has other images, and as many again held out."""
+    task = filled_task(engine, size)
+    labels = [CLASSES[number % len(CLASSES)] for number in range(size // 10)]
+    for seed, holdout in enumerate((False, True), 1):
+        task.label(task.images(len(labels), seed), labels, holdout)
+    task.adapt()
+    return task
 
 
-def commands() -> Iterator[list[object]]:
-    files, times = photos(500), {}
-    with tempfile.TemporaryDirectory() as root:
-        (Path(root) / "classes.txt").write_text("\n".join(CLASSES))
-        (Path(root) / "cache").mkdir()
-        for kept in ("models", "towers"):
-            (Path(root) / "cache" / kept).symlink_to(Settings().cache_dir / kept)
-        for count in (50, 500):
-            for index, file in enumerate(files[:count]):
-                path = Path(root) / str(count) / CLASSES[index % len(CLASSES)] / f"{index}.jpg"
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(file + b"%d" % count)
-            for command in ("classify", "eval"):
-                line = [
-                    CLIPSHIFT,
-                    command,
-                    str(count),
-                    "--classes",
-                    "classes.txt",
-                    "--model",
-                    MODEL,
-                ]
-                variables = environment(CLIPSHIFT_CACHE_DIR=f"{root}/cache")
-                started = time.perf_counter()
-                subprocess.run(line, cwd=root, env=variables, check=True, capture_output=True)
-                times.setdefault(command, []).append(time.perf_counter() - started)
-    yield ["`classify`", "50 images", *times["classify"]]
-    yield ["`eval`, embeddings cached", "50 images", *times["eval"]]
+def operations() -> Rows:
+    engine = loaded_engine()
+    names = [f"{colour} {name}" for colour in COLOURS for name in class_names(1000)]
+    times = [timed(partial(Driven.create, engine, names[:count])) for count in (1000, 10_000)]
+    yield ["Register classes", "1,000", *times]
+    tasks = [labelled_task(engine, size) for size in (4096, 40_960)]
+    asked = {
+        "List images": partial(jobs.ListImages, 100),
+        **{
+            f"Suggest, to `{p}`": partial(jobs.Suggest, 12, p)
+            for p in ("teach", "measure", "recheck")
+        },
+        "Report": jobs.MakeReport,
+        "Take a snapshot": partial(jobs.TakeSnapshot, "s"),
+        "Restore a snapshot": partial(jobs.RestoreSnapshot, "s"),
+    }
+    for name, job in asked.items():
+        yield [name, "4,096 images", *(timed(partial(task.do, job)) for task in tasks)]
 
 
 def megabytes_for_tasks(engine: Engine, count: int) -> float:
@@ -101,12 +150,19 @@ def megabytes_for_tasks(engine: Engine, count: int) -> float:
     return (psutil.Process().memory_info().rss - before) / 2**20
 
 
-def main() -> None:
-    model = load_backbone(MODEL, "cpu", Settings().cache_dir)
-    added = megabytes_for_tasks(new_engine(model), 200)
-    print(f"200 tasks with full buffers add {added:,.0f} MB to a worker.")
-    rows = (row for part in (over_http(), snapshots(new_engine(model)), commands()) for row in part)
-    print_table(["Operation", "Usual size", "Seconds", "At ten times the size"], rows)
+PARTS = {"interfaces": interfaces, "commands": commands, "operations": operations}
+
+
+def main(
+    part: Annotated[
+        list[str] | None, typer.Option(show_default=", ".join([*PARTS, "memory"]))
+    ] = None,
+) -> None:
+    if not part or "memory" in part:
+        added = megabytes_for_tasks(loaded_engine(), 200)
+        print(f"200 tasks with full buffers add {added:,.0f} MB to a worker.")
+    rows = (row for name, run in PARTS.items() if not part or name in part for row in run())
+    print_table(["Operation", "Usual size", "Seconds (of CPU)", "At ten times the size"], rows)
 
 
 if __name__ == "__main__":
