@@ -39,16 +39,19 @@ class Companion:
         return self.tower(resized.permute(0, 2, 3, 1))
 
 
+def companion_plan(device: torch.device, cache: Path | None, side: int = SIDE) -> TowerPlan:
+    return TowerPlan(f"dinov2-small-{REVISION[:8]}-{side}", (side, side), device, cache)
+
+
 def load_companion(device: torch.device, cache: Path | None, side: int = SIDE) -> Companion:
     """Its compiled tower is kept under `cache`."""
-    fingerprint = f"dinov2-small-{REVISION[:8]}-{side}"
-    plan = TowerPlan(fingerprint, (side, side), device, cache)
+    plan = companion_plan(device, cache, side)
     try:
         tower = plan.cached() or plan.build(companion_network(side))
     except Exception as error:  # timm, the hub, torch and OpenVINO each raise their own kinds
         raise ModelError(f"Cannot load the companion {REPOSITORY} on {device}: {error}") from error
     release_heap()
-    return Companion(fingerprint, tower)
+    return Companion(plan.fingerprint, tower)
 
 
 def download_companion() -> Path:

@@ -42,8 +42,12 @@ class TowerPlan:
     cache: Path | None
     fast: bool = False
 
+    @property
+    def was_built(self) -> bool:
+        return self.device.type != "cuda" and bool(self._folder and self._folder.is_dir())
+
     def cached(self) -> ImageTower | None:
-        if self.device.type == "cuda" or not (self._folder and disk.is_whole(self._folder)):
+        if not (self.was_built and self._folder and disk.is_whole(self._folder)):
             return None
         return self._on_cpu(cpu.Graph.read(self._folder))
 

@@ -31,13 +31,18 @@ class Backbone:
         return self.text.width
 
 
+def chosen_device(device: str) -> str:
+    if device != "auto":
+        return device
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def load_backbone(name: str, device: str = "auto", cache: Path | None = None) -> Backbone:
     """Load a model by its short name, `name:tag`, `hf-hub:repo` or a local folder.
 
     What makes the next start on a CPU quick is kept under `cache`.
     """
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = chosen_device(device)
     try:
         loader = _Loader(source_of(name), torch.device(device), name.endswith(FAST), cache)
         essentials, image = loader.from_cache() or loader.from_original()

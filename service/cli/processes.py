@@ -17,6 +17,7 @@ from clipshift.service.api.app import create_app, create_probe_app
 from clipshift.service.api.server import Server
 from clipshift.service.backends import open_backends
 from clipshift.service.broker import Broker
+from clipshift.service.cli.imports import import_engine
 from clipshift.service.errors import SetupError
 from clipshift.service.settings import Settings
 from clipshift.service.store import Records
@@ -81,6 +82,7 @@ def _bind(host: str, port: int) -> socket.socket:
 @contextmanager
 def _worker(settings: Settings, records: Records, broker: Broker) -> Iterator["Worker"]:
     logger.info("loading %s", ", ".join(settings.model))
+    import_engine()
     from clipshift.service.worker.engine import Engine
     from clipshift.service.worker.loop import Worker
     from clipshift.service.worker.models import load_models

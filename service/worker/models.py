@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 from weakref import WeakValueDictionary
@@ -14,7 +15,8 @@ from clipshift.adapters.core import snapshot
 from clipshift.adapters.core.features import Embedding, Feature
 from clipshift.adapters.core.method import Method
 from clipshift.adapters.encoders import Backbone, load_backbone
-from clipshift.adapters.encoders.companion import load_companion
+from clipshift.adapters.encoders.companion import companion_plan, load_companion
+from clipshift.adapters.encoders.loading import chosen_device
 from clipshift.adapters.errors import InvalidTask, ModelError
 from clipshift.adapters.methods import DEFAULT_METHOD, METHODS
 from clipshift.adapters.vocabulary import Vocabulary, check_readable, embed_names
@@ -51,6 +53,29 @@ def shared_backbone(name: str, settings: Settings) -> Backbone:
     if (backbone := _loaded.get(key)) is None:
         backbone = _loaded[key] = load_backbone(name, settings.device, settings.cache_dir)
     return backbone
+
+
+def shared_companion(device: torch.device, cache: Path | None) -> Feature:
+    with _loading_companion:
+        if device not in _companions:
+            tower = load_companion(device, cache)
+            _companions[device] = Embedding("companion", tower.width, tower)
+        return _companions[device]
+
+
+def preload_companion(settings: Settings) -> None:
+    """In another thread, beside the model. Not at a first start, when both would trace."""
+
+    def load(device: torch.device) -> None:
+        with suppress(ModelError):  # the task that needs it will try again, and report it
+            shared_companion(device, settings.cache_dir)
+
+    cpu = torch.device("cpu")
+    if (
+        chosen_device(settings.device) == "cpu"
+        and companion_plan(cpu, settings.cache_dir).was_built
+    ):
+        threading.Thread(target=load, args=[cpu], name="companion").start()
 
 
 def _lacking(records: Records, backbones: Sequence[Backbone]) -> Iterable[str]:
@@ -105,12 +130,7 @@ class Models:
         raise ServiceError("model_unavailable", f"This worker lacks the task's weights of {name}.")
 
     def companion(self) -> Feature:
-        device = self.backbones[0].device
-        with _loading_companion:
-            if device not in _companions:
-                tower = load_companion(device, self._cache_dir)
-                _companions[device] = Embedding("companion", tower.width, tower)
-            return _companions[device]
+        return shared_companion(self.backbones[0].device, self._cache_dir)
 
     def method(self, spec: TaskSpec, backbone: Backbone, zero_shot: Tensor | None = None) -> Method:
         """Without `zero_shot` the spec's classes are new, so they are checked and embedded."""

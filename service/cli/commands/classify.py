@@ -32,6 +32,7 @@ from clipshift.service.cli.files import (
     make_spec,
     read_spec,
 )
+from clipshift.service.cli.imports import import_engine
 from clipshift.service.drafts import check_writable
 from clipshift.service.images.files import identify
 from clipshift.service.lists.text import plain
@@ -179,8 +180,17 @@ def _open(settings: Settings, wanted: Wanted, url: str | None) -> Iterator[clips
     else:
         models = settings.model if wanted.model in (None, *settings.model) else [str(wanted.model)]
     stderr.print(f"Loading {', '.join(models)}", soft_wrap=True)
+    import_engine()
+    if isinstance(wanted, TaskSpec) and _uses_companion(wanted):
+        from clipshift.service.worker.models import preload_companion
+
+        preload_companion(settings)
     with clipshift.local(models, device=settings.device, cache_embeddings=True) as shift:
         yield shift
+
+
+def _uses_companion(spec: TaskSpec) -> bool:
+    return spec.method in (None, "auto") and spec.options.get("companion") is not False
 
 
 def _identity(wanted: Wanted) -> object:

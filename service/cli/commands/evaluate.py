@@ -19,6 +19,7 @@ from clipshift.service.cli.common import (
 )
 from clipshift.service.cli.evaluation import dataset
 from clipshift.service.cli.files import read_classes
+from clipshift.service.cli.imports import import_engine
 from clipshift.service.drafts import check_writable
 from clipshift.service.settings import load_settings
 from clipshift.service.spec import TaskSpec, parse
@@ -75,6 +76,7 @@ def evaluate(
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError("--plot writes .png, .svg or .pdf.")
     # Only now, since they are slow to import.
+    import_engine()
     from clipshift.service.cli.evaluation import comparison, report
 
     samples = dataset.read_samples(source)
