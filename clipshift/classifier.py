@@ -17,6 +17,7 @@ from clipshift.service.settings import load_settings
 from clipshift.service.worker.answers import answer
 from clipshift.service.worker.encoder import Encoder
 from clipshift.service.worker.models import describe_model, load_models
+from clipshift.service.worker.routing import Question, encode
 
 if TYPE_CHECKING:
     from clipshift._images import ImageLike
@@ -63,8 +64,10 @@ class Classifier:
         self, decoded: Sequence[tuple[File, Image | None]], top_k: int, explain: bool
     ) -> list[dict[str, Any]]:
         good = [image for _, image in decoded if image]
-        features = self._encoder.features(self._version.method, "", good)
-        answers = iter(answer(self._version, features, top_k, explain) if good else ())
+        version, question = self._version, Question("", self._version, good)
+        encode(self._encoder, version.vocabulary.backbone, [question])
+        features, routing = question.features, question.routing
+        answers = iter(answer(version, features, top_k, explain, routing=routing) if good else ())
         return [
             {"filename": file.name, "image_id": image.id, **next(answers)}
             if image

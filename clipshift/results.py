@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Struct
@@ -33,11 +33,13 @@ class Result(_Outcome, frozen=True, kw_only=True):
     score: float = 0.0
     top: list[Candidate] = []
     zero_shot: Candidate | None = None
-    cosine: float = 0.0
+    cosine: float | None = 0.0
     fit: float | None = None
     state: Candidate | None = None
     object: Candidate | None = None
     explain: dict[str, Any] | None = None
+    # In a cascade. The companion leaves `zero_shot`, `cosine`, `fit` and `explain` at None.
+    answered_by: Literal["companion", "model"] | None = None
 
 
 class Example(_Outcome, frozen=True, kw_only=True):
@@ -65,7 +67,7 @@ class ListedImage(Struct, frozen=True):
     label: str | None  # this and the next two are the current version's
     score: float
     top: list[Candidate]
-    zero_shot: Candidate
+    zero_shot: Candidate | None  # None if only a cascade's companion has seen it
     answered: GivenAnswer | None  # what its sender was last told
     example: UserLabel | None
     held: bool  # whether `feedback` can label it

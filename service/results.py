@@ -27,15 +27,18 @@ class Explanation(TypedDict):
 
 
 class Answer(TypedDict):
+    """In a cascade, what only the full model knows is null if `answered_by` is the companion."""
+
     label: str | None
     score: float
     top: list[Candidate]
-    zero_shot: Candidate
-    cosine: float
+    zero_shot: Candidate | None
+    cosine: float | None
     state: NotRequired[Candidate]
     object: NotRequired[Candidate]
-    fit: NotRequired[float]
-    explain: NotRequired[Explanation]
+    fit: NotRequired[float | None]
+    explain: NotRequired[Explanation | None]
+    answered_by: NotRequired[Literal["companion", "model"]]
 
 
 class Holdout(TypedDict):
@@ -62,6 +65,14 @@ class BufferStatus(TypedDict):
     per_class: dict[str, int]
 
 
+class CascadeStatus(TypedDict):
+    """`deferred` is the share of the latest answers that took the full model. `agreement` is the
+    share of the companion's own answers that the full model would give too."""
+
+    deferred: float | None
+    agreement: float | None
+
+
 class Status(TypedDict):
     """A task's learning, as of its last update."""
 
@@ -71,6 +82,7 @@ class Status(TypedDict):
     holdout: Holdout | None
     withheld: Withheld | None
     waiting_for: str | None
+    cascade: NotRequired[CascadeStatus]
     trust: NotRequired[float]  # how far the stream moves the answers from zero-shot
     prompt: NotRequired[list[list[str]]]  # the words nearest to each learned vector
 
@@ -105,7 +117,7 @@ class ListedImage(TypedDict):
     label: str | None
     score: float
     top: list[Candidate]
-    zero_shot: Candidate
+    zero_shot: Candidate | None  # null if only a cascade's companion has seen the image
     answered: GivenAnswer | None
     example: UserLabel | None
     held: bool  # whether feedback can label it
@@ -131,7 +143,8 @@ class Stretch(TypedDict):
     answers: int
     changed: int
     score: float
-    zero_shot_score: float
+    zero_shot_score: float | None
+    by_companion: NotRequired[int]  # a cascade's, which are not compared with zero-shot
 
 
 class Stats(TypedDict):
@@ -142,6 +155,7 @@ class Stats(TypedDict):
     zero_shot_per_class: dict[str, int]
     none: int
     changed: int  # from zero-shot's
+    by_companion: NotRequired[int]  # a cascade's, which count in no figure of zero-shot's
     confidence: list[int]  # ten bins of the score
     series: list[Stretch]  # the whole stream, oldest first
 

@@ -30,13 +30,17 @@ class Distilled(NamedTuple):
 
 
 def distil(
-    version: Version, buffer: Buffer, pause: Pause = never_pause, most: int = MOST_LANDMARKS
+    version: Version,
+    buffer: Buffer,
+    pause: Pause = never_pause,
+    most: int = MOST_LANDMARKS,
+    least_fit: float = 0.0,
 ) -> Distilled:
     """On up to `most` images, and never the holdout. The result's `fit.head` is the module."""
     if not len(images := landmarks(version, buffer, most)):
         raise InvalidTask("The task holds no image that the companion has seen.")
     teacher = version.score_held(images, pause)
-    fit = regress(images.features[COMPANION].float(), chances(teacher), pause)
+    fit = regress(images.features[COMPANION].float(), chances(teacher, least_fit), pause)
     return Distilled(fit, images, teacher)
 
 
@@ -53,9 +57,10 @@ def landmarks(version: Version, buffer: Buffer, most: int) -> Images:
     return images[torch.cat([examples, older, stream[split:]]).sort().values]
 
 
-def chances(scores: Scores) -> Tensor:
+def chances(scores: Scores, least_fit: float = 0.0) -> Tensor:
     """[N, C + 1]: those of the classes, or certainty of "none of these" in the last column."""
-    rejected = (scores.verdicts < 0)[:, None]
+    unfit = scores.fit is not None and scores.fit < least_fit
+    rejected = ((scores.verdicts < 0) | unfit)[:, None]
     return torch.cat([scores.logits.softmax(1) * ~rejected, rejected], 1)
 
 

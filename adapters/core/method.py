@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
 from clipshift.adapters.core import retention
+from clipshift.adapters.core.cascade import CASCADE
 from clipshift.adapters.core.features import MODEL, Embedding, Feature, Features
 from clipshift.adapters.core.labels import Progress
 from clipshift.adapters.core.scoring import Linear, Scorer
@@ -46,11 +47,16 @@ class State:
         """Gradient steps taken so far."""
         return int(self.tensors.get("steps", 0))
 
+    def without_cascade(self) -> "State":
+        tensors = {name: t for name, t in self.tensors.items() if not name.startswith(CASCADE)}
+        return replace(self, tensors=tensors)
+
     def without(self, image_id: str) -> "State":
+        """A cascade goes altogether, since the image may be among its landmarks."""
         kept = [row for row, other in enumerate(self.image_ids) if other != image_id]
         tensors = {
             name: tensor[kept] if name.startswith("memory.") else tensor
-            for name, tensor in self.tensors.items()
+            for name, tensor in self.without_cascade().tensors.items()
         }
         obeyed = {other: label for other, label in self.obeyed.items() if other != image_id}
         image_ids = [self.image_ids[row] for row in kept]
@@ -93,6 +99,7 @@ class Method:
     needs_examples: ClassVar[bool] = False  # whether it answers as zero-shot until it has labels
     obeys_labels: ClassVar[bool] = False  # whether a labelled image always gets its label
     needs_pixels = False  # whether `learn` calls `Lesson.look`
+    cascades = False  # whether the companion answers alone the images that it is sure of
     # What each answer needs besides the model's embedding. They are kept with the image.
     answer_features: Sequence[Feature] = ()
 

@@ -82,7 +82,7 @@ def review(version: Version, buffer: Buffer, pause: Pause = never_pause) -> Revi
 
 def _score(version: Version, images: Images, pause: Pause) -> Scores:
     if len(images):
-        return version.score_held(images, pause)
+        return version.score_held(images, pause, as_answered=True)
     return Scores(version.vocabulary.zero_shot.T[:0])
 
 

@@ -192,7 +192,7 @@ def _assemble(header: Header, contents: dict[str, Tensor], method: Method) -> Sn
         raise KeyError(f"state.{min(missing)}")
     version = Version.of(method, header.version, state, held)
     probe = Images.of([""], {MODEL: method.vocabulary.zero_shot[:1]})
-    if not guard.all_finite([version.score_held(probe).logits]):
+    if not guard.all_finite([version.score_held(probe, as_answered=True).logits]):
         raise ValueError("its state gives non-finite scores")
     return Snapshot(header.spec, version, buffer, images[len(held) :])
 

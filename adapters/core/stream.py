@@ -14,7 +14,7 @@ from clipshift.adapters.core.version import Version
 class Stream:
     """It learns exactly as a served task does whose caller waits for each update.
 
-    `stream.version.score(features)` answers.
+    `stream.version.score_as_answered(image_ids, features)` answers.
     """
 
     def __init__(self, method: Method, encode: Encode = no_pixels) -> None:
@@ -24,8 +24,10 @@ class Stream:
         self._encode = encode
 
     def learn(self, images: Images) -> None:
-        """From unlabelled images."""
-        if self.version.method.learns_from_stream:
+        """From unlabelled images, or those of them that a cascade defers."""
+        if routing := self.version.route(images.ids, images.inputs(self.version.method.features)):
+            images = routing.arrivals(images.ids, images.features)
+        if self.version.method.learns_from_stream and len(images):
             self._update(images)
 
     def teach(self, images: Images, labels: Mapping[str, Label]) -> None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from clipshift.adapters.core import retention
+from clipshift.adapters.core import cascade, retention
 from clipshift.adapters.core.buffer import Buffer
+from clipshift.adapters.core.deferral import with_cascade
 from clipshift.adapters.core.features import Feature, Images
 from clipshift.adapters.core.method import Lesson, Method, State
 from clipshift.adapters.core.review import Objection, Review, review
@@ -53,6 +54,7 @@ def update(
         if state := study.learn(version, pause):
             pause()
             candidate = version.followed_by(obeying(version.method, state, buffer), buffer.images)
+            candidate = with_cascade(candidate, buffer, pause)
             verdict = review(candidate, study.buffer, pause)
             if not (withheld := verdict.objection):
                 return Update(candidate, study.buffer, verdict, None, frozenset(study.enriched))
@@ -79,6 +81,8 @@ def has_nothing_to_learn(method: Method, buffer: Buffer) -> bool:
 
 def _evict(version: Version, buffer: Buffer, pause: Pause) -> Buffer:
     stream = buffer.images.without(buffer.labels)
+    if (surplus := cascade.surplus(stream)).any():
+        buffer, stream = buffer.without(stream[surplus].ids), stream[~surplus]
     ages, size = buffer.progress.images - stream.stamps, version.method.buffer_size
     stay = retention.survivors(version.likeliest_classes(stream, pause), ages, size)
     return buffer if stay.all() else buffer.without(stream[~stay].ids)

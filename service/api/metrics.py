@@ -41,11 +41,13 @@ _TASK_GAUGES = {
     "agreement": "The share of recent images on which the version agrees with zero-shot.",
     "holdout_accuracy": "The version's accuracy on held-out examples.",
     "holdout_zero_shot_accuracy": "Zero-shot accuracy on held-out examples.",
+    "cascade_deferred": "The share of a cascade's latest answers that took the full model.",
+    "cascade_agreement": "The share of the companion's answers that the full model would give too.",
 }
 
 
 def _readings(record: TaskRecord, status: Status) -> dict[str, float | None]:
-    holdout = status["holdout"]
+    holdout, cascade = status["holdout"], status.get("cascade")
     return {
         "version": record.version,
         "images_seen": record.images_seen,
@@ -55,6 +57,8 @@ def _readings(record: TaskRecord, status: Status) -> dict[str, float | None]:
         "agreement": status["agreement"],
         "holdout_accuracy": holdout["accuracy"] if holdout else None,
         "holdout_zero_shot_accuracy": holdout["zero_shot_accuracy"] if holdout else None,
+        "cascade_deferred": record.deferred,
+        "cascade_agreement": cascade["agreement"] if cascade else None,
     }
 
 

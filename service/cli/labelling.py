@@ -114,4 +114,5 @@ def _row(result: Result, image_id: str, folder: Folder) -> Row | str:
         raise InputError(f"{folder.images[image_id]} changed meanwhile. Run this again.")
     fields = msgspec.to_builtins(msgspec.structs.asdict(result))
     del fields["filename"]
-    return {name: value for name, value in fields.items() if value is not None or name == "label"}
+    nullable = ("label", "zero_shot", "cosine", "fit") if result.answered_by else ("label",)
+    return {name: value for name, value in fields.items() if value is not None or name in nullable}

@@ -16,7 +16,8 @@ from clipshift.service.drafts import replacing
 from clipshift.service.images.files import identify, read_image_file
 
 COLUMNS = ("path", "label", "score", "zero_shot_label", "zero_shot_score", "image_id")
-OPTIONAL_COLUMNS = ("fit", "state_label", "object_label")  # for the methods that report them
+# For the tasks that report them.
+OPTIONAL_COLUMNS = ("fit", "state_label", "object_label", "answered_by")
 # How each format begins, by which an earlier output is told from a file of the user's.
 OPENINGS = {".csv": ",".join(COLUMNS), ".jsonl": '{"image_id": "'}
 
@@ -92,5 +93,5 @@ def _write_rows(path: Path, rows: list[Row]) -> None:
 
 
 def _flat(row: Row) -> Row:
-    nested = (name for name in ("zero_shot", "state", "object") if name in row)
+    nested = (name for name in ("zero_shot", "state", "object") if row.get(name))
     return row | {f"{name}_{field}": row[name][field] for name in nested for field in row[name]}

@@ -21,9 +21,13 @@ def on_answers(rows: Sequence[Row]) -> Iterator[str]:
     mix = ", ".join(f"{label} {count:,}" for label, count in counts[:10])
     yield f"{mix}{', ...' if len(counts) > 10 else ''}"
     if "fit" in rows[0]:
-        poor = sum(row["label"] is None or row["fit"] < POOR_FIT for row in rows)
+        fitted = [row for row in rows if row["fit"] is not None]  # a cascade defers misfits
+        poor = sum(row["label"] is None or row["fit"] < POOR_FIT for row in fitted)
         hint = f" They have a `fit` under {POOR_FIT} or no label. Is a class missing?"
         yield f"{poor:,} of {len(rows):,} images fit no class well.{hint if poor else ''}"
+    if "answered_by" in rows[0]:
+        alone = sum(row["answered_by"] == "companion" for row in rows)
+        yield f"The companion answered {alone:,} of them alone."
 
 
 def on_task(task: Task, rows: Sequence[Row]) -> Iterator[str]:

@@ -23,6 +23,7 @@ HOPEFUL_ATTEMPTS = 3  # after these have met a conflict, a transaction reserves 
 RESERVATIONS = (4.0, 16.0, 64.0)  # seconds for which others wait, on each further attempt
 POLL = 0.005
 JOURNAL_LENGTH = 256
+LATEST_ANSWERS = 256  # over which the share that a cascade defers fades
 
 
 def new_token() -> str:
@@ -49,6 +50,8 @@ class TaskRecord(Struct, kw_only=True):
     waiting: int = 0  # images in the inbox
     sightings: int = 0  # images answered or given as examples, with repeats
     next_trim: int = 0  # the count of sightings at which the oldest are dropped
+    routed: int = 0  # a cascade's answers in this epoch
+    deferred: float | None = None  # the share of the latest of them that took the full model
     progress: Progress = field(default_factory=Progress)  # the buffer's
     changes: int = 0  # to the buffer; each has its entry in the journal
     revision: int = 0  # rises whenever the learner has something new to look at
@@ -71,6 +74,11 @@ class TaskRecord(Struct, kw_only=True):
     def publication(self) -> Hashable:
         """Differs whenever the documents may differ."""
         return self.epoch, self.settled, self.practices
+
+    def note_routing(self, answers: int, deferred: int) -> None:
+        self.routed += answers
+        say = answers / max(answers, min(self.routed, LATEST_ANSWERS))
+        self.deferred = round((1 - say) * (self.deferred or 0) + say * deferred / answers, 4)
 
     def set_frozen(self, frozen: bool) -> None:
         if self.frozen and not frozen:

@@ -20,6 +20,7 @@ class _Stretch(Struct, array_like=True):
     changed: int = 0
     score: float = 0.0
     zero_shot_score: float = 0.0
+    by_companion: int = 0
 
     def __add__(self, other: "_Stretch") -> "_Stretch":
         return _Stretch(
@@ -27,15 +28,20 @@ class _Stretch(Struct, array_like=True):
             self.changed + other.changed,
             self.score + other.score,
             self.zero_shot_score + other.zero_shot_score,
+            self.by_companion + other.by_companion,
         )
 
     def means(self) -> Stretch:
-        return Stretch(
+        compared = self.answers - self.by_companion
+        means = Stretch(
             answers=self.answers,
             changed=self.changed,
             score=round(self.score / self.answers, 4),
-            zero_shot_score=round(self.zero_shot_score / self.answers, 4),
+            zero_shot_score=round(self.zero_shot_score / compared, 4) if compared else None,
         )
+        if self.by_companion:
+            means["by_companion"] = self.by_companion
+        return means
 
 
 class _Totals(Struct):
@@ -45,7 +51,6 @@ class _Totals(Struct):
     stretch_length: int = 8
 
     def count(self, answer: Answer) -> None:
-        plain = answer["zero_shot"]
         self.none += answer["label"] is None
         self.confidence[min(BINS - 1, int(answer["score"] * BINS))] += 1
         if not self.stretches or self.stretches[-1].answers == self.stretch_length:
@@ -54,8 +59,11 @@ class _Totals(Struct):
                 self.stretches = list(itertools.starmap(_Stretch.__add__, pairs))
                 self.stretch_length *= 2
             self.stretches.append(_Stretch())
-        changed = int(answer["label"] != plain["label"])
-        self.stretches[-1] += _Stretch(1, changed, answer["score"], plain["score"])
+        if plain := answer["zero_shot"]:
+            changed = int(answer["label"] != plain["label"])
+            self.stretches[-1] += _Stretch(1, changed, answer["score"], plain["score"])
+        else:
+            self.stretches[-1] += _Stretch(1, score=answer["score"], by_companion=1)
 
 
 class _ClassCounts(Struct, array_like=True):
@@ -66,7 +74,7 @@ class _ClassCounts(Struct, array_like=True):
 def count(store: Store, task: str, answers: Sequence[Answer], writes: Writes) -> None:
     """Each class has its own key, so the cost does not grow with the classes."""
     given = [answer["label"] for answer in answers if answer["label"] is not None]
-    plain = [answer["zero_shot"]["label"] for answer in answers]
+    plain = [answer["zero_shot"]["label"] for answer in answers if answer["zero_shot"]]
     totals, classes = _read(store, task, {*given, *plain})
     for answer in answers:
         totals.count(answer)
@@ -89,7 +97,7 @@ def merge(store: Store, task: str, moves: Mapping[str, str], writes: Writes) -> 
 def stats(store: Store, task: str, class_ids: Sequence[str]) -> Stats:
     totals, classes = _read(store, task, class_ids)
     whole = sum(totals.stretches, _Stretch())
-    return Stats(
+    counted = Stats(
         answers=whole.answers,
         per_class={label: counts.given for label, counts in classes.items()},
         zero_shot_per_class={label: counts.by_zero_shot for label, counts in classes.items()},
@@ -98,6 +106,9 @@ def stats(store: Store, task: str, class_ids: Sequence[str]) -> Stats:
         confidence=totals.confidence,
         series=[stretch.means() for stretch in totals.stretches],
     )
+    if whole.by_companion:
+        counted["by_companion"] = whole.by_companion
+    return counted
 
 
 def _key(class_id: str) -> str:

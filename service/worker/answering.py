@@ -1,8 +1,8 @@
 """Answers a batch of requests, from any tasks, with one pass through each model."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from clipshift.adapters.core import tensor_files
-from clipshift.adapters.core.features import Feature, Features
+from clipshift.adapters.core.features import Features
 from clipshift.adapters.core.version import Version
 from clipshift.adapters.encoders import Backbone
 from clipshift.service.jobs import Classified, Classify
@@ -21,6 +21,7 @@ from clipshift.service.worker.answers import answer
 from clipshift.service.worker.catalog import Catalog
 from clipshift.service.worker.encoder import Encoder
 from clipshift.service.worker.intake import Intake
+from clipshift.service.worker.routing import Question, encode
 
 T = TypeVar("T")
 Outcome = Classified | Exception
@@ -58,19 +59,18 @@ class Answerer:
                     yield place, outcome if len(jobs) == 1 else next(self([jobs[place]]))[1]
 
     def _outcomes(self, jobs: Sequence[Classify]) -> Iterator[tuple[int, Outcome]]:
-        by_model: dict[Backbone, dict[int, Version]] = defaultdict(dict)
+        by_model: dict[Backbone, dict[int, Question]] = defaultdict(dict)
         for place, job in enumerate(jobs):
             if isinstance(version := _attempt(self._version_for, job), Exception):
                 yield place, version
             else:
-                by_model[version.vocabulary.backbone][place] = version
+                question = Question(job.task, version, job.images, job.among or ())
+                by_model[version.vocabulary.backbone][place] = question
 
-        for backbone, versions in by_model.items():
-            if isinstance(encoded := _attempt(self._encode, backbone, jobs, versions), Exception):
-                yield from ((place, encoded) for place in versions)
-                continue
-            for place, version in versions.items():
-                yield place, _attempt(self._finish, jobs[place], version, encoded[place])
+        for backbone, questions in by_model.items():
+            failure = _attempt(encode, self.encoder, backbone, [*questions.values()])
+            for place, question in questions.items():
+                yield place, failure or _attempt(self._finish, jobs[place], question)
 
     def _version_for(self, job: Classify) -> Version:
         if job.spec is not None:
@@ -87,37 +87,28 @@ class Answerer:
             self.catalog.cache.put(NO_TASK, key, version)
         return version
 
-    def _encode(
-        self, backbone: Backbone, jobs: Sequence[Classify], versions: Mapping[int, Version]
-    ) -> dict[int, Features]:
-        """Each job's features, with one pass for all the jobs that need the same one."""
-        wanted: dict[Feature, list[int]] = defaultdict(list)
-        for place, version in versions.items():
-            for feature in version.method.features:
-                wanted[feature].append(place)
-        encoded: dict[int, Features] = defaultdict(dict)
-        for feature, places in wanted.items():
-            images = [(jobs[p].task, image) for p in places for image in jobs[p].images]
-            sizes = [len(jobs[place].images) for place in places]
-            shares = self.encoder(backbone, feature, images).split(sizes)
-            for place, rows in zip(places, shares, strict=True):
-                encoded[place][feature.name] = rows
-        return encoded
-
-    def _finish(self, job: Classify, version: Version, features: Features) -> Classified:
+    def _finish(self, job: Classify, question: Question) -> Classified:
+        version, features, routing = question.version, question.features, question.routing
         with metrics.STAGE_SECONDS.labels("score").time():
-            answers = answer(version, features, job.top_k, job.explain, job.among)
+            answers = answer(version, features, job.top_k, job.explain, job.among, routing)
         if job.learn or job.listed:
             with metrics.STAGE_SECONDS.labels("store").time():
-                self.intake(job, features, answers)
+                self.intake(job, question, answers)
+        if version.method.cascades:
+            for encoder, count in Counter(said["answered_by"] for said in answers).items():
+                metrics.CASCADE_ANSWERS.labels(encoder).inc(count)
         return Classified(
             version.number, answers, _by_image(features) if job.return_features else []
         )
 
 
 def _by_image(features: Features) -> list[dict[str, bytes]]:
+    """Without the rows of zeros, which a cascade has not encoded."""
     columns = (tensor_files.to_rows(rows, torch.float32) for rows in features.values())
-    return [dict(zip(features, row, strict=True)) for row in zip(*columns, strict=True)]
+    return [
+        {name: row for name, row in zip(features, rows, strict=True) if any(row)}
+        for rows in zip(*columns, strict=True)
+    ]
 
 
 def _attempt(work: Callable[..., T], *arguments: object) -> T | Exception:

@@ -24,10 +24,12 @@ from clipshift.service.worker import (
 from clipshift.service.worker.answering import Answerer
 from clipshift.service.worker.catalog import Catalog
 from clipshift.service.worker.encoder import Archive, Encoder
+from clipshift.service.worker.history import History
 from clipshift.service.worker.intake import Intake
 from clipshift.service.worker.learner import Learner
 from clipshift.service.worker.models import Models
 from clipshift.service.worker.scheduler import Scheduler
+from clipshift.service.worker.skipped import Skipped
 
 
 class Engine:
@@ -69,7 +71,7 @@ class Engine:
                 labels.add_examples(self.catalog, self.encoder, job)
                 self.thumbnails.keep(job.task, job.images, Pool.CHOSEN)
             case jobs.GiveFeedback():
-                labels.give_feedback(self.catalog, job)
+                labels.give_feedback(self.catalog, self._skipped(job.task), job)
                 self.thumbnails.choose(job.task, job.labels)
             case jobs.TakeLabelBack():
                 return labels.take_back(self.catalog, job)
@@ -111,7 +113,10 @@ class Engine:
         return True
 
     def _gallery(self, task_id: str) -> gallery.Gallery:
-        return gallery.Gallery(self.catalog, self.thumbnails, task_id)
+        return gallery.Gallery(self.catalog, self.thumbnails, self._skipped(task_id))
+
+    def _skipped(self, task_id: str) -> Skipped:
+        return Skipped(History(self.records.store, task_id), self.encoder, self.broker)
 
     def _shelve_thumbnails(self, task_id: str) -> None:
         """Make the store follow the task's option, which may just have changed."""

@@ -14,11 +14,12 @@ from clipshift.service.jobs import Filters, ListImages
 from clipshift.service.results import Candidate, GivenAnswer, ImagePage, ListedImage, UserLabel
 from clipshift.service.store import Shelf
 from clipshift.service.thumbnails import Thumbnails
-from clipshift.service.worker.answers import answer
+from clipshift.service.worker.answers import answer_held
 from clipshift.service.worker.catalog import Catalog
-from clipshift.service.worker.history import History, Sighting, Told
+from clipshift.service.worker.history import Sighting, Told
 from clipshift.service.worker.labels import check_known
 from clipshift.service.worker.shelves import unpack_images
+from clipshift.service.worker.skipped import Skipped
 
 TOP_K = 3
 SURE = 0.7  # a lower score is doubtful
@@ -30,7 +31,7 @@ class Verdict(NamedTuple):
     label: str | None
     score: float
     top: list[Candidate]
-    zero_shot: Candidate
+    zero_shot: Candidate | None
 
 
 class _Verdicts(dict[str, Verdict]):
@@ -64,9 +65,10 @@ class Place(NamedTuple):
 class Gallery:
     """A task as one request finds it."""
 
-    def __init__(self, catalog: Catalog, thumbnails: Thumbnails, task_id: str) -> None:
-        self.catalog, self.thumbnails, self.task_id = catalog, thumbnails, task_id
-        self.history = History(catalog.records.store, task_id)
+    def __init__(self, catalog: Catalog, thumbnails: Thumbnails, skipped: Skipped) -> None:
+        self.catalog, self.thumbnails, self.skipped = catalog, thumbnails, skipped
+        self.history = skipped.history
+        self.task_id = task_id = self.history.task_id
         task = catalog.published(task_id)
         self.version, self.buffer = task.version, catalog.buffer(task_id, task.record)
         self._publication = task.record.epoch, task.version.number
@@ -95,18 +97,19 @@ class Gallery:
             unpack_images(others, self.version.vocabulary.backbone)
         )
 
+    def within_reach(self, image_ids: Iterable[str]) -> set[str]:
+        """Those that a cascade skipped, and whose pixels are still there."""
+        skipped = [i for i in image_ids if i in self.sightings and self.sightings[i].skipped]
+        return self.skipped.within_reach(self.version.method, skipped)
+
     def verdicts(self, images: Images) -> dict[str, Verdict]:
         """The current version's. A page that is asked for again is not scored again."""
         cache = self.catalog.cache
         known = _Verdicts(cache.get(self.task_id, "verdicts", self._publication) or {})
         unknown = images.without(known)
-        for start in range(0, len(unknown), BLOCK):
-            block = unknown[start : start + BLOCK]
-            answers = answer(self.version, block.inputs(self.version.method.features), TOP_K)
-            for image_id, said in zip(block.ids, answers, strict=True):
-                known[image_id] = Verdict(
-                    said["label"], said["score"], said["top"], said["zero_shot"]
-                )
+        answers = answer_held(self.version, unknown, TOP_K)
+        for image_id, said in zip(unknown.ids, answers, strict=True):
+            known[image_id] = Verdict(said["label"], said["score"], said["top"], said["zero_shot"])
         asked = _Verdicts({image_id: known[image_id] for image_id in images.ids})
         kept = known if len(known) <= MOST_VERDICTS else asked
         cache.put(self.task_id, "verdicts", kept, self._publication)
@@ -115,12 +118,13 @@ class Gallery:
     def rows(
         self, image_ids: Sequence[str], verdicts: Mapping[str, Verdict] | None = None
     ) -> list[ListedImage]:
-        """In that order. An image that is not held shows the answer that it got."""
+        """In that order. An image without stored features shows the answer that it got."""
         if verdicts is None:
             verdicts = self.verdicts(self.images(image_ids))
         pictured = self.thumbnails.having(
             self.task_id, [i for i in image_ids if i in self.sightings]
         )
+        reachable = self.within_reach(i for i in image_ids if i not in verdicts)
         rows = []
         for image_id in image_ids:
             seen = self.sightings.get(image_id, Sighting(0, None, None))
@@ -137,7 +141,7 @@ class Gallery:
                     zero_shot=verdict.zero_shot,
                     answered=_given(seen.told) if seen.told else None,
                     example=UserLabel(label=label.label, holdout=label.holdout) if label else None,
-                    held=image_id in verdicts,
+                    held=image_id in verdicts or image_id in reachable,
                     thumbnail=image_id in pictured,
                 )
             )
@@ -176,14 +180,14 @@ def _suits_answer(row: ListedImage, wanted: Mapping[str, object]) -> bool:
         "label": row["label"],
         "none": row["label"] is None,
         "doubtful": not row["example"] and (row["label"] is None or row["score"] < SURE),
-        "changed": row["label"] != row["zero_shot"]["label"],
+        "changed": row["label"] != (row["zero_shot"] or row)["label"],
     }
     return all(wanted.get(name, fact) == fact for name, fact in facts.items())
 
 
 def _recalled(told: Told) -> Verdict:
     top = [] if told.label is None else [Candidate(label=told.label, score=told.score)]
-    plain = Candidate(label=told.zero_shot, score=told.zero_shot_score)
+    plain = Candidate(label=told.zero_shot, score=told.zero_shot_score) if told.zero_shot else None
     return Verdict(told.label, told.score, top, plain)
 
 

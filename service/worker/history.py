@@ -26,7 +26,7 @@ class Told(Struct, array_like=True):
 
     label: str | None
     score: float
-    zero_shot: str
+    zero_shot: str | None  # None if a cascade's companion answered alone
     zero_shot_score: float
     time: int  # Unix seconds
 
@@ -37,6 +37,7 @@ class Sighting(Struct, array_like=True):
     number: int  # counts from 1
     filename: str | None
     told: Told | None  # None if it only came as an example
+    skipped: bool = False  # the task would have kept its features, had the full model seen it
 
 
 _unpack = msgpack.Decoder(Sighting).decode
@@ -60,17 +61,30 @@ class History:
             found |= self.store.read(self.task_id, shelf, wanted - found.keys())
         return found
 
+    def unless_forgotten(self, made: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Of entries made outside the transaction, those whose images are still listed."""
+        return {image_id: made[image_id] for image_id in self.sightings(made)} if made else {}
+
     def has(self, image_id: str) -> bool:
         return bool(self.sightings([image_id]) or self.find([image_id]))
 
     def note_answers(
-        self, images: Sequence[Image], answers: Sequence[Answer], record: TaskRecord, writes: Writes
+        self,
+        images: Sequence[Image],
+        answers: Sequence[Answer],
+        skipped: Collection[str],
+        record: TaskRecord,
+        writes: Writes,
     ) -> None:
         now = int(time.time())
+        if skipped:  # the inbox counts the others
+            unseen = set(skipped) - self.sightings(skipped).keys()
+            record.images_seen += len(unseen) - len(self.find(unseen))
         for image, answer in zip(images, answers, strict=True):
-            plain = answer["zero_shot"]
-            told = Told(answer["label"], answer["score"], plain["label"], plain["score"], now)
-            _note(image.id, image.filename, told, record, writes)
+            told = Told(answer["label"], answer["score"], None, 0.0, now)
+            if plain := answer["zero_shot"]:
+                told.zero_shot, told.zero_shot_score = plain["label"], plain["score"]
+            _note(image.id, image.filename, told, record, writes, skipped=image.id in skipped)
         tally.count(self.store, self.task_id, answers, writes)
         if record.sightings >= record.next_trim:
             self._trim(record, writes)
@@ -81,9 +95,11 @@ class History:
             known = earlier.get(image.id, Sighting(0, None, None))
             _note(image.id, image.filename or known.filename, known.told, record, writes)
 
-    def reserve(self, image_ids: Iterable[str], record: TaskRecord, writes: Writes) -> None:
+    def reserve(
+        self, image_ids: Iterable[str], new: Mapping[str, bytes], record: TaskRecord, writes: Writes
+    ) -> None:
         """Keep suggested images for their labels, until many more have been suggested."""
-        fresh = self.find(image_ids)
+        fresh = self.find(image_ids) | self.unless_forgotten(new)
         earlier = self.store.read(self.task_id, Shelf.SUGGESTED)
         if fresh.keys() <= earlier.keys() and len(earlier) <= limits.SUGGESTED_IMAGES // 2:
             return  # asking again costs no write
@@ -102,7 +118,7 @@ class History:
         for image_id, sighting in self.sightings().items():
             if (told := sighting.told) and moves.keys() & {told.label, told.zero_shot}:
                 told.label = told.label and moves.get(told.label, told.label)
-                told.zero_shot = moves.get(told.zero_shot, told.zero_shot)
+                told.zero_shot = told.zero_shot and moves.get(told.zero_shot, told.zero_shot)
                 writes[Shelf.SIGHTINGS][image_id] = msgpack.encode(sighting)
 
     def forget(self, image_id: str, writes: Writes) -> None:
@@ -131,7 +147,14 @@ class History:
 
 
 def _note(
-    image_id: str, filename: str | None, told: Told | None, record: TaskRecord, writes: Writes
+    image_id: str,
+    filename: str | None,
+    told: Told | None,
+    record: TaskRecord,
+    writes: Writes,
+    *,
+    skipped: bool = False,
 ) -> None:
     record.sightings += 1
-    writes[Shelf.SIGHTINGS][image_id] = msgpack.encode(Sighting(record.sightings, filename, told))
+    sighting = Sighting(record.sightings, filename, told, skipped)
+    writes[Shelf.SIGHTINGS][image_id] = msgpack.encode(sighting)

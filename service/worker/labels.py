@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from msgspec import json
 
 from clipshift.adapters.core.buffer import Buffer
+from clipshift.adapters.core.deferral import with_cascade
 from clipshift.adapters.core.features import Images
 from clipshift.adapters.core.labels import Label
 from clipshift.adapters.core.update import has_nothing_to_learn
@@ -20,6 +21,7 @@ from clipshift.service.worker.history import History
 from clipshift.service.worker.intake import to_store
 from clipshift.service.worker.lifecycle import Rewrite, rewrite
 from clipshift.service.worker.shelves import pack_images
+from clipshift.service.worker.skipped import Skipped
 
 
 def add_examples(catalog: Catalog, encoder: Encoder, job: AddExamples) -> None:
@@ -35,9 +37,12 @@ def add_examples(catalog: Catalog, encoder: Encoder, job: AddExamples) -> None:
     _store(catalog, job.task, task, labels, lambda _: sent, note)
 
 
-def give_feedback(catalog: Catalog, job: GiveFeedback) -> None:
+def give_feedback(catalog: Catalog, skipped: Skipped, job: GiveFeedback) -> None:
+    task, history = catalog.published(job.task), skipped.history
+    caught_up = skipped.catch_up(task.method, job.labels)
+
     def held(image_ids: set[str]) -> dict[str, bytes]:
-        found = History(catalog.records.store, job.task).find(image_ids)
+        found = history.unless_forgotten(caught_up) | history.find(image_ids)
         if gone := sorted(image_ids - found.keys()):
             raise ServiceError(
                 "image_gone",
@@ -46,7 +51,7 @@ def give_feedback(catalog: Catalog, job: GiveFeedback) -> None:
             )
         return found
 
-    _store(catalog, job.task, catalog.published(job.task), job.labels, held)
+    _store(catalog, job.task, task, job.labels, held)
 
 
 def take_back(catalog: Catalog, job: TakeLabelBack) -> Label:
@@ -148,9 +153,8 @@ def forget(catalog: Catalog, job: ForgetImage) -> list[str]:
         state = old.version.state.without(image_id)
         if has_nothing_to_learn(old.method, without(buffer)):
             state = old.method.start()
-        return Rewrite(
-            old.spec, old.version.followed_by(state, old.version.images), without, finish
-        )
+        version = with_cascade(old.version.followed_by(state, old.version.images), without(buffer))
+        return Rewrite(old.spec, version, without, finish)
 
     rewrite(catalog, job.task, plan)
     return holders

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from msgspec import json
 
 from clipshift.adapters.core.buffer import Buffer, no_images
+from clipshift.adapters.core.deferral import with_cascade
 from clipshift.adapters.core.method import Method
 from clipshift.adapters.core.review import review
 from clipshift.adapters.core.version import Version
@@ -89,7 +90,7 @@ def change(catalog: Catalog, job: ChangeTask) -> None:
         labelled = {label.label for label in buffer.labels.values()}
         _check_merge(job.merge, {*old.spec.labels, *labelled}, {c["id"] for c in fields["classes"]})
         spec, method = method_for(json.encode(fields), old.method)
-        version = old.version.carried_to(method, job.merge)
+        version = with_cascade(old.version.carried_to(method, job.merge), buffer.merging(job.merge))
         return Rewrite(spec, version, lambda buffer: buffer.merging(job.merge), finish)
 
     rewrite(catalog, job.task, plan)
@@ -159,6 +160,7 @@ def _attempt(catalog: Catalog, task_id: str, plan: Callable[[Published, Buffer],
         write_buffer(before, after, record, writes)
         record.epoch, record.version = new_token(), record.version + 1
         record.revision += 1
+        record.routed, record.deferred = 0, None
         return record
 
     if record := catalog.records.edit(task_id, commit, costly=True):

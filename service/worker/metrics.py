@@ -22,6 +22,12 @@ JOBS = Counter(
     ["outcome"],
     registry=REGISTRY,
 )
+CASCADE_ANSWERS = Counter(
+    "clipshift_cascade_answers",
+    "Images that tasks with a cascade answered, by the companion alone or with the model.",
+    ["answered_by"],
+    registry=REGISTRY,
+)
 LEARNER_STEPS = Counter("clipshift_learner_steps", "Gradient steps taken.", registry=REGISTRY)
 LEARNER_UPDATES = Counter(
     "clipshift_learner_updates",

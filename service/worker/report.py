@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import cast
 
 import torch
 
 from clipshift.adapters.core.features import Images
 from clipshift.adapters.core.method import State
-from clipshift.adapters.core.version import BLOCK, Version
+from clipshift.adapters.core.version import Version
 from clipshift.adapters.labelling import proof
 from clipshift.adapters.wording import some_of
 from clipshift.service.results import (
@@ -20,7 +21,7 @@ from clipshift.service.results import (
     Report,
     Share,
 )
-from clipshift.service.worker.answers import answer
+from clipshift.service.worker.answers import answer_held
 from clipshift.service.worker.catalog import Catalog
 
 PRECISIONS = (0.95, 0.99)
@@ -36,7 +37,7 @@ def make(catalog: Catalog, task_id: str) -> Report:
     buffer, class_ids = catalog.buffer(task_id, task.record), task.version.vocabulary.ids
     held_out = buffer.images[buffer.roles(class_ids).holdout]
     holdout = held_out.without(task.version.state.obeyed)
-    answers = list(_answers(_forgetting(task.version, holdout), holdout))
+    answers = list(answer_held(_forgetting(task.version, holdout), holdout, 1))
     truth = [buffer.labels[image_id].label for image_id in holdout.ids]
     report = summarise(task_id, task.version.number, class_ids, truth, answers)
     if taught := len(held_out) - len(holdout):
@@ -54,18 +55,18 @@ def _forgetting(version: Version, holdout: Images) -> Version:
     state: State = version.state
     for image_id in holdout.places.keys() & set(state.image_ids):
         state = state.without(image_id)
-    return version if state is version.state else version.followed_by(state, version.images)
-
-
-def _answers(version: Version, images: Images) -> Iterator[Answer]:
-    for start in range(0, len(images), BLOCK):
-        yield from answer(version, images[start : start + BLOCK].inputs(version.method.features), 1)
+    if state is version.state:
+        return version
+    # A cascade stays. It answers such an image as the full model did, which its sender was told.
+    tensors = version.state.tensors | state.tensors
+    return version.followed_by(replace(state, tensors=tensors), version.images)
 
 
 def summarise(
     task_id: str, version: int, class_ids: Sequence[str], truth: Labels, answers: Sequence[Answer]
 ) -> Report:
-    given, plain = [a["label"] for a in answers], [a["zero_shot"]["label"] for a in answers]
+    given = [a["label"] for a in answers]
+    plain = [a["zero_shot"]["label"] if a["zero_shot"] else None for a in answers]
     confusions, plain_confusions = (Counter(zip(truth, v, strict=True)) for v in (given, plain))
     labelled, answered = Counter(truth), Counter(given)
     labels: Labels = [*class_ids, None] if None in labelled + answered else class_ids

@@ -4,10 +4,11 @@ from typing import cast
 
 from msgspec import json
 
+from clipshift.adapters.core.deferral import WARM_UP
 from clipshift.adapters.core.review import Objection, Review
 from clipshift.adapters.core.version import Version
 from clipshift.adapters.wording import advice_on_names
-from clipshift.service.results import Advice, BufferStatus, Holdout, Status, Withheld
+from clipshift.service.results import Advice, BufferStatus, CascadeStatus, Holdout, Status, Withheld
 from clipshift.service.store import Document
 from clipshift.service.worker.next_step import next_step
 
@@ -37,6 +38,9 @@ def _status(version: Version, review: Review, withheld: Objection | None) -> Sta
         withheld=withheld and cast(Withheld, withheld._asdict()),
         waiting_for="examples" if waits_for_examples(version) and not review.examples else None,
     )
+    if version.method.cascades:  # the record has the share deferred, which moves between updates
+        agreement = round(version.cascade.agreement, 4) if version.cascade else None
+        status["cascade"] = CascadeStatus(deferred=None, agreement=agreement)
     return cast(Status, status | version.method.report(version.state))
 
 
@@ -44,6 +48,11 @@ def _advice(version: Version, review: Review) -> list[Advice]:
     advice = advice_on_names(version.vocabulary, review.examples) | version.method.advice(
         version.state
     )
+    if version.method.cascades and not version.cascade:
+        advice["cascade_idle"] = (
+            f"The full model answers every image until the task holds {WARM_UP} different ones, "
+            "and the companion can foretell its answers."
+        )
     if count := review.set_aside:
         advice["labels_set_aside"] = (
             f"{count:,} {'label belongs' if count == 1 else 'labels belong'} to a class that the "

@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Iterable
+from itertools import takewhile
 
 import torch
 
+from clipshift.adapters.core.cascade import WEIGHT
 from clipshift.adapters.core.features import MODEL
 from clipshift.adapters.core.labels import BACKGROUND
 from clipshift.adapters.labelling.directions import directions
@@ -65,18 +67,35 @@ def _margin(verdict: Verdict) -> float:
 
 
 def _to_measure(gallery: Gallery, count: int) -> list[str]:
-    if len(stream := gallery.keys(Shelf.RECENT)) < limits.RECENT_IMAGES:
+    stream = gallery.keys(Shelf.RECENT)
+    if skipped := [image_id for image_id, seen in gallery.sightings.items() if seen.skipped]:
+        stream = _unbroken(gallery, stream, skipped)
+    elif len(stream) < limits.RECENT_IMAGES:
         stream += _unthinned(gallery)
     drawn, _ = _drawn(gallery, set(stream) - gallery.buffer.labels.keys())
     return drawn[:count]
 
 
+def _unbroken(gallery: Gallery, kept: list[str], skipped: list[str]) -> list[str]:
+    """A cascade's newest images, back to the first that it skipped and can no longer encode.
+
+    Further back, only the doubtful ones are left.
+    """
+    numbers = {i: gallery.sightings[i].number for i in (*kept, *skipped) if i in gallery.sightings}
+    newest = sorted(numbers, key=numbers.__getitem__, reverse=True)[: limits.RECENT_IMAGES]
+    usable = {*kept, *gallery.history.find(skipped), *gallery.within_reach(skipped)}
+    stretch = list(takewhile(usable.__contains__, newest))
+    return stretch if stretch == newest or not set(stretch).isdisjoint(skipped) else []
+
+
 def _unthinned(gallery: Gallery) -> list[str]:
     """For a short history, as after a restore: the buffer's newest images, back to a gap.
 
-    It numbers its arrivals, so a gap is where it began to favour rare classes.
+    It numbers its arrivals, so a gap is where it began to favour rare classes. What a cascade let
+    through is a gap too, since it favours doubtful images.
     """
     images = gallery.buffer.images
+    images = images[images.feature(WEIGHT, 1)[:, 0] == 0]
     stamps, first = images.stamps.tolist(), gallery.buffer.progress.images
     present = set(stamps)
     while first - 1 in present:
@@ -95,9 +114,10 @@ def _drawn(
 
 def _reserve(gallery: Gallery, image_ids: list[str]) -> None:
     with contextlib.suppress(ServiceError):  # a full store could not take their labels either
+        caught_up = gallery.skipped.catch_up(gallery.version.method, image_ids)
         gallery.catalog.records.edit(
             gallery.task_id,
-            lambda record, writes: gallery.history.reserve(image_ids, record, writes),
+            lambda record, writes: gallery.history.reserve(image_ids, caught_up, record, writes),
         )
     gallery.thumbnails.choose(gallery.task_id, image_ids)
 

@@ -10,11 +10,12 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from clipshift.adapters.core import method
+from clipshift.adapters.core import deferral, method
 from clipshift.adapters.core.anything import embed_anything, fit_score, margin_unit, margins
 from clipshift.adapters.core.features import MODEL, Features
 from clipshift.adapters.core.method import Lesson, Method, State
 from clipshift.adapters.core.scoring import Scorer, Scores
+from clipshift.adapters.errors import InvalidTask
 from clipshift.adapters.methods.auto import text
 from clipshift.adapters.methods.auto.format1 import Format1
 from clipshift.adapters.methods.auto.head import Head, Memory, Refined
@@ -44,6 +45,7 @@ class AutoOptions(TeacherOptions, PromptOptions):
     pace: float = Field(0.25, gt=0, le=16)
     none_threshold: float | None = Field(None, ge=0, le=1)  # a lower fit is "none of these"
     companion: bool = True
+    cascade: bool = False  # the companion answers alone the images that it is sure of
 
 
 class Auto(Method):
@@ -54,6 +56,13 @@ class Auto(Method):
 
     def __init__(self, vocabulary: Vocabulary, options: AutoOptions) -> None:
         super().__init__(vocabulary, options)
+        if options.cascade and not options.companion:
+            raise InvalidTask("options.cascade: it needs the companion, so set companion to true")
+        if options.cascade and self.buffer_size < deferral.WARM_UP:
+            raise InvalidTask(
+                f"options.cascade: it needs a buffer_size of {deferral.WARM_UP} or more"
+            )
+        self.cascades = options.cascade
         self.prompt, self.teachers = Prompt(vocabulary, options), Teachers(vocabulary, options)
         self.needs_pixels = bool(self.teachers)
         self.answer_features = [vocabulary.companion()] if options.companion else []

@@ -93,9 +93,11 @@ async def _answer(
         return answered
     with metrics.STAGE_SECONDS.labels("learn").time():
         await call.settle(options.task)
-    # Whichever worker answers this time, it need not encode the images again.
+    # Whichever worker answers this time, it need not encode the images again. But a cascade's
+    # next version may defer one that the full model has not seen.
+    cascades = "answered_by" in answered.answers[0]
     job.images = [
-        replace(image, pixels=b"", features=features)
+        replace(image, pixels=image.pixels if cascades else b"", features=features)
         for image, features in zip(images, answered.features, strict=True)
     ]
     job.learn, job.listed, job.return_features = False, True, False

@@ -32,6 +32,8 @@ async def describe(call: Call, task_id: str) -> TaskReply:
         spec, status = (
             call.records.document(task_id, name) for name in (Document.SPEC, Document.STATUS)
         )
+        if "cascade" in status:
+            status["cascade"]["deferred"] = record.deferred
         return spec | status | _summary(call.records, task_id, record)
 
     return await run_in_threadpool(call.records.read_steadily, task_id, read)

@@ -13,6 +13,7 @@ export function createTask(signal) {
   const method = el("input", { placeholder: "auto" });
   const model = el("input", { placeholder: "The server's default" });
   const keepThumbnails = el("input", { type: "checkbox" });
+  const cascade = el("input", { type: "checkbox" });
 
   async function create() {
     const body = {
@@ -21,7 +22,10 @@ export function createTask(signal) {
       template: templatesIn(template),
       method: method.value.trim() || null,
       model: model.value.trim() || null,
-      options: keepThumbnails.checked ? { keep_thumbnails: true } : {},
+      options: {
+        ...(keepThumbnails.checked && { keep_thumbnails: true }),
+        ...(cascade.checked && { cascade: true }),
+      },
     };
     const { id } = await json("POST", "tasks", { body });
     if (!signal.aborted) location.hash = id;
@@ -38,6 +42,7 @@ export function createTask(signal) {
       field("Method", method),
       field("Model", model),
       checkbox("Store thumbnails, so that they outlast a restart", keepThumbnails),
+      checkbox("Cascade: a small, fast encoder answers the images that it is sure of", cascade),
     ),
   );
   const content = [field("Name", name), classList.element, more];

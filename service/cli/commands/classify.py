@@ -126,7 +126,7 @@ def classify(
         ending = [*summary.on_answers(rows), *([] if snapshot else summary.on_task(chosen, rows))]
         if not task:  # only now: until the output is safe, the task is what a second run resumes
             chosen.delete()
-    changed = sum(row["label"] not in (None, row["zero_shot"]["label"]) for row in rows)
+    changed = sum(row["label"] not in (None, (row["zero_shot"] or row)["label"]) for row in rows)
     ending.append(
         f"Wrote {output}: {len(rows):,} labelled, {changed:,} changed from zero-shot, "
         f"{len(paths) - len(rows):,} skipped."

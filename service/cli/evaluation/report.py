@@ -35,6 +35,8 @@ def figures(result: Comparison, method: str) -> dict[str, float]:
     }
     if result.offline:  # nothing is learned while the images are scored
         del shares["last_quarter_gain"]
+    if "answered_by" in run.answers[0]:
+        shares["deferred"] = fmean(answer["answered_by"] == "model" for answer in run.answers)
     if run.seen_unseen:
         shares |= asdict(run.seen_unseen)
     return {k: round(100 * v, 2) for k, v in shares.items()} | {"seconds": round(run.seconds, 1)}
@@ -48,11 +50,13 @@ def show(result: Comparison, protocol: dict[str, Any], as_json: bool) -> None:
         return
     stdout.print(f"{result.model}: {len(result.stream):,} images, {result.classes} classes")
     table = Table("Method", box=box.SIMPLE_HEAD)
-    for name in methods[BASELINE]:
+    columns = dict.fromkeys(name for row in methods.values() for name in row)
+    for name in columns:
         title = "AUC" if name == "auc" else name.replace("_", " ").capitalize()
         table.add_column(title, justify="right")
     for method, row in methods.items():
-        table.add_row(method, *(f"{v:+.1f}" if "gain" in k else f"{v:.1f}" for k, v in row.items()))
+        cells = {name: f"{v:+.1f}" if "gain" in name else f"{v:.1f}" for name, v in row.items()}
+        table.add_row(method, *map(cells.get, columns))
     stdout.print(table)
 
 

@@ -42,7 +42,8 @@ class Trial(Stream):
         answers = []
         for start in range(0, len(image_ids), batch_size):
             features = self._features(batch := image_ids[start : start + batch_size])
-            answers += answer(self.version, features, top_k=1)
+            routing = self.version.route(batch, features)
+            answers += answer(self.version, features, top_k=1, routing=routing)
             if learn:
                 self.learn(Images.of(batch, features))
             advance(len(batch))
@@ -51,7 +52,9 @@ class Trial(Stream):
     def logits(self, image_ids: Sequence[str]) -> Tensor:
         """[N, C]. An answer's scores are too rounded to recover them."""
         blocks = (image_ids[start : start + BLOCK] for start in range(0, len(image_ids), BLOCK))
-        return torch.cat([self.version.score(self._features(b)).logits for b in blocks]).cpu()
+        return torch.cat(
+            [self.version.score_as_answered(b, self._features(b)).logits for b in blocks]
+        ).cpu()
 
     def _features(self, image_ids: Sequence[str]) -> Features:
         return self._library.features(self.version.method.features, image_ids)

@@ -10,8 +10,10 @@ function answerLines({ label, score, zero_shot: zeroShot }) {
   return [
     el("p.answer", {}, el("strong", {}, labelText(label)), el("span", {}, percent(score))),
     bar(score),
-    zeroShot.label !== label &&
+    zeroShot &&
+      zeroShot.label !== label &&
       el("small.before", {}, `By name alone: ${labelText(zeroShot.label)}`),
+    !zeroShot && el("small.before", {}, "By the companion alone"),
   ];
 }
 

@@ -66,17 +66,22 @@ function confidence({ answers, confidence: bins }) {
   return [headline(unsure, "scored below 70%"), ...plot(columns, ["0%", "50%", "100%"])];
 }
 
-function changes({ answers, changed, series }) {
+/** What a cascade's companion answered alone has no zero-shot answer to differ from. */
+const compared = ({ answers, by_companion: alone = 0 }) => answers - alone;
+const changedShare = (stretch) => stretch.changed / Math.max(1, compared(stretch));
+
+function changes(stats) {
   // At least a half, so that a few changes do not look like many.
-  const top = Math.max(0.5, ...series.map((stretch) => stretch.changed / stretch.answers));
-  const columns = series.map((stretch) =>
+  const top = Math.max(0.5, ...stats.series.map(changedShare));
+  const columns = stats.series.map((stretch) =>
     column(
       "",
-      stretch.changed / stretch.answers / top,
-      `${number(stretch.changed)} of ${count(stretch.answers, "answer")}`,
+      changedShare(stretch) / top,
+      `${number(stretch.changed)} of ${count(compared(stretch), "answer")}`,
     ),
   );
-  const figure = headline(share(changed, answers), "of answers");
+  const whose = stats.by_companion ? "of the full model's answers" : "of answers";
+  const figure = headline(share(stats.changed, compared(stats)), whose);
   return [figure, ...plot(columns, ["first", "latest"])];
 }
 

@@ -4,7 +4,7 @@ import { action, errorLine } from "../ui/actions.js";
 import { formDialog } from "../ui/dialogs.js";
 import { button, el, setText } from "../ui/dom.js";
 import { stateBadge } from "../ui/parts.js";
-import { count } from "../ui/words.js";
+import { count, percent } from "../ui/words.js";
 import { uploadTo } from "../upload/upload.js";
 
 export function taskHeader(task) {
@@ -16,9 +16,10 @@ export function taskHeader(task) {
   );
 
   task.watch(task.signal, () => {
-    const { frozen, images_seen: seen, version, model, method } = task.status;
+    const { frozen, images_seen: seen, version, model, method, cascade } = task.status;
     badge.show(task.status);
-    setText(facts, `${count(seen, "image")} seen · version ${version} · ${model} · ${method}`);
+    const usual = [`${count(seen, "image")} seen`, `version ${version}`, model, method];
+    setText(facts, [...usual, ...(cascade ? cascadeFacts(cascade) : [])].join(" · "));
     setText(freeze, frozen ? "Unfreeze" : "Freeze");
     freeze.value = frozen ? "unfreeze" : "freeze";
     freeze.title = frozen ? "Learn again" : "Keep answering, and stop learning";
@@ -32,6 +33,13 @@ export function taskHeader(task) {
   );
   const remove = button(".danger", "Delete", () => askToDelete(task));
   return el("header.heading", {}, name, el("div.row", {}, freeze, reset, remove), problem);
+}
+
+function cascadeFacts({ deferred, agreement }) {
+  return [
+    deferred === null ? "cascade" : `cascade defers ${percent(deferred)}`,
+    ...(agreement === null ? [] : [`agrees on ${percent(agreement)}`]),
+  ];
 }
 
 async function askToReset(task) {
