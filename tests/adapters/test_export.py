@@ -58,8 +58,9 @@ def assert_same(version, features):
     return scores, rejected, inputs
 
 
-def test_labels_memory_and_background_are_in_the_graph(engine):
-    task = taught(engine, CLASSES, "auto", none_threshold=0.3)
+def test_labels_memory_and_background_are_in_the_graph_of_a_cascade_too(engine):
+    task = taught(engine, CLASSES, "auto", none_threshold=0.3, cascade=True)
+    task.teach(task.images(200, seed=5, spread=0.04))
     odd = task.images(2, seed=2, classes=[0], spread=0.04)
     task.label(odd, [CLASSES[3], None])
     task.adapt()
@@ -67,7 +68,7 @@ def test_labels_memory_and_background_are_in_the_graph(engine):
 
     scores, rejected, inputs = assert_same(task.version, features_of(task.version.method, images))
 
-    assert list(inputs) == ["model", "companion"]
+    assert task.version.cascade and list(inputs) == ["model", "companion"]
     assert scores[0].argmax() == 3 and rejected[1] and not rejected[2:32].all()
 
 

@@ -51,7 +51,7 @@ def test_the_pretence_notices_what_cuda_would():
     assert findings.mix_ups.total() == 3
 
 
-@pytest.mark.parametrize("part", ["methods", "engine"])
+@pytest.mark.parametrize("part", ["methods", "engine", "cascade"])
 def test_no_tensor_is_on_the_wrong_device(pretended, tmp_path, part):
     shift, findings = pretended
     rows = list(getattr(Tour(shift, small=True, folder=tmp_path), part)())
