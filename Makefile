@@ -31,7 +31,7 @@ soak: install
 	$(BIN)/python -m benchmarks.soak
 
 speed: install
-	for name in serving runtimes companion text_tower learning_load plumbing start_up growth shortcuts export; do \
+	for name in serving runtimes companion text_tower learning_load keeping_up plumbing start_up growth shortcuts export; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 
 papers: install

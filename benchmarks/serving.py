@@ -28,6 +28,7 @@ LOADS = {
 }
 MODELS = ("SigLIP2-B-16", "ViT-B-32")
 OURS = "clipshift"  # every other contender is a peer
+LEARNING = f"{OURS}, auto while learning"
 
 # Images per second under a load, for at least so long. None for a load that says nothing of it.
 Measure = Callable[[str, float], float | None]
@@ -39,10 +40,12 @@ def files_of(size: tuple[int, int]) -> list[bytes]:
     return photos(4 if size == LOADS[LARGE_PHOTOS][2] else 2000, size)
 
 
-def over_http(server: Server) -> Measure:
+def over_http(server: Server, learning: bool) -> Measure:
     stream_of = functools.cache(lambda size: distinct(files_of(size)))
 
-    def measure(load: str, seconds: float) -> float:
+    def measure(load: str, seconds: float) -> float | None:
+        if learning and load == LARGE_PHOTOS:  # too few pictures to learn from
+            return None
         batch, clients, size = LOADS[load]
         url, images = server.client.url, stream_of(size)
         server.thaw()
@@ -82,7 +85,7 @@ def contenders(name: str, device: str, fast_peers: bool) -> Iterator[dict[str, M
         "LitServe, bf16": on_cpu and peer("with_litserve", name, device, "bfloat16"),
         OURS: clipshift(name, device),
         f"{OURS}, +fast": on_cpu and name.startswith("RN") and clipshift(f"{name}+fast"),
-        f"{OURS}, auto while learning": clipshift(name, device, "auto"),
+        LEARNING: clipshift(name, device, "auto"),
     }
     with contextlib.ExitStack() as stack:
         measures: dict[str, Measure] = {}
@@ -90,7 +93,7 @@ def contenders(name: str, device: str, fast_peers: bool) -> Iterator[dict[str, M
             if starting:
                 server = stack.enter_context(starting)
                 server.freeze()
-                measures[label] = over_http(server)
+                measures[label] = over_http(server, label == LEARNING)
         yield measures | {f"{OURS}, bare tower": bare_tower(name, device)}
 
 
