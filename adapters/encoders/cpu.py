@@ -22,7 +22,7 @@ from clipshift.adapters.encoders import convolutions, disk, int8, memory, patche
 
 BATCH = 16  # larger batches only spill out of the caches
 # Raise the number when a traced network changes, so that cached graphs are not used.
-GRAPH_VERSION = f"3-{openvino.__version__.split('-')[0]}"
+GRAPH_VERSION = f"4-{openvino.__version__.split('-')[0]}"
 
 
 def has_bfloat16() -> bool:
@@ -49,8 +49,10 @@ class Graph:
     def trace(cls, network: nn.Module, size: tuple[int, int], folder: Path | None) -> "Graph":
         """The network's graph, which is also kept in `folder`."""
         example = torch.zeros(2, *size, 3, dtype=torch.uint8)
-        with warnings.catch_warnings(action="ignore"):  # the tracer's remarks on constant shapes
-            model = openvino.convert_model(network, example_input=example, input=[-1, *size, 3])
+        any_batch = ({0: torch.export.Dim.DYNAMIC},)
+        with warnings.catch_warnings(action="ignore"):  # torch's remarks on its own internals
+            program = torch.export.export(network, (example,), dynamic_shapes=any_batch)
+            model = openvino.convert_model(program, input=[-1, *size, 3])
 
         def save(draft: Path) -> None:
             openvino.save_model(model, draft / "tower.xml", compress_to_fp16=False)
