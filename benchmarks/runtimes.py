@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
+import onnxruntime
 import torch
 import typer
 from torch import Tensor
@@ -24,12 +25,10 @@ def per_second(run: Callable[[], object], work: float) -> float:
 
 
 def on_onnx_runtime(network: torch.nn.Module, pixels: Tensor) -> Tower:
-    import onnxruntime  # pip install onnxruntime onnx
-
     onnxruntime.disable_telemetry_events()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "tower.onnx"
-        torch.onnx.export(network, (pixels,), path, input_names=["pixels"], dynamo=False)
+        torch.onnx.export(network, (pixels,), path, input_names=["pixels"], verbose=False)
         session = onnxruntime.InferenceSession(path)
     return lambda pixels: session.run(None, {"pixels": pixels.numpy()})
 

@@ -18,13 +18,13 @@ def on_onnx_runtime(network: torch.nn.Module) -> Callable[[torch.Tensor], torch.
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    example, saved = torch.zeros(2, 3, 224, 224), io.BytesIO()
-    batched = {"input_names": ["pixels"], "dynamic_axes": {"pixels": [0]}}
+    example = torch.zeros(2, 3, 224, 224)
+    batched = {"input_names": ["pixels"], "dynamic_shapes": ({0: torch.export.Dim.DYNAMIC},)}
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(network, (example,), saved, dynamo=False, **batched)
+        program = torch.onnx.export(network, (example,), verbose=False, **batched)
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # decoding needs the cores
-    session = onnxruntime.InferenceSession(saved.getvalue(), options)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
     return lambda x: torch.from_numpy(session.run(None, {"pixels": x.contiguous().numpy()})[0])
 
 
