@@ -78,7 +78,7 @@ class Tour:
 
     def cascade(self) -> Rows:
         yield "The cascade", "Images/s, 4 clients", "Answered by the companion", "Right"
-        learned, count = (256, 64) if self.small else (1024, 2048)
+        learned, count = (544, 64) if self.small else (1024, 2048)
         task = self._taught("auto", cascade=True)
         task.classify(pictures(1000, learned))
         for cascade, start in ((True, 30_000), (False, 60_000)):
