@@ -2,7 +2,7 @@
 # CUDA: docker build -t clipshift:cuda --build-arg TORCH=cuda .
 ARG TORCH=cpu
 
-FROM python:3.12-slim AS base
+FROM python:3.14-slim AS base
 ENV PATH=/opt/clipshift/bin:$PATH PIP_NO_CACHE_DIR=1
 
 FROM base AS torch-cpu

@@ -39,6 +39,6 @@ def seen_unseen(logits: Tensor, labels: Tensor, seen: Tensor) -> SeenUnseen:
     return SeenUnseen(
         seen=on_seen.max().item(),
         unseen=on_unseen.max().item(),
-        harmonic_mean=max(map(harmonic_mean, on_seen.tolist(), on_unseen.tolist())),
+        harmonic_mean=max(map(harmonic_mean, on_seen.tolist(), on_unseen.tolist(), strict=True)),
         auc=torch.trapezoid(on_seen, on_unseen).item(),
     )

@@ -34,7 +34,7 @@ class Lab:
     folder: Path  # holds task.json, train/ and test/
 
     @classmethod
-    def of(cls, data_set: str, *names: str) -> "Lab":
+    def of(cls, data_set: str, *names: str) -> Lab:
         models = Models([*map(backbone, names)], Settings().cache_dir)
         return cls(models, library_for(names[0]), data_folder() / data_set)
 

@@ -4,6 +4,8 @@
 `load` answers from a saved task. Each imports what it needs only when it is called.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -64,7 +66,7 @@ def local(
     return Client(to_engine(model, data_dir, device, cache_embeddings))
 
 
-def load(path: StrPath, *, device: str | None = None) -> "Classifier":
+def load(path: StrPath, *, device: str | None = None) -> Classifier:
     """A snapshot's answers, with no server and no store."""
     snapshot = read_snapshot(path)
     from clipshift.classifier import Classifier

@@ -66,7 +66,7 @@ class Connection:
         try:
             problem = response.json()["error"]
             return error_for(problem["code"], problem["message"])
-        except (ValueError, LookupError, TypeError):  # a proxy spoke, or some other server
+        except ValueError, LookupError, TypeError:  # a proxy spoke, or some other server
             status = 503 if response.status_code == 502 else response.status_code
             advice = "" if status >= 429 else " Check the URL."
             said = f"{response.status_code} {response.reason_phrase}"

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from clipshift.errors import invalid
 from clipshift.service import limits
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     import numpy as np
     import PIL.Image
 
-StrPath: TypeAlias = str | os.PathLike[str]
-ImageLike: TypeAlias = "StrPath | bytes | BinaryIO | PIL.Image.Image | np.ndarray"
+type StrPath = str | os.PathLike[str]
+type ImageLike = StrPath | bytes | BinaryIO | PIL.Image.Image | np.ndarray
 
 BATCH = 32
 _FORMS = "paths, bytes, open files, PIL images or uint8 arrays of [height, width, 3]"

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from clipshift._images import File, batches, several
+from clipshift._images import File, ImageLike, batches, several
 from clipshift.adapters.core.snapshot import read_header
 from clipshift.adapters.cores import usable_cores
 from clipshift.errors import invalid, translated
@@ -18,9 +18,6 @@ from clipshift.service.worker.answers import answer
 from clipshift.service.worker.encoder import Encoder
 from clipshift.service.worker.models import describe_model, load_models
 from clipshift.service.worker.routing import Question, encode
-
-if TYPE_CHECKING:
-    from clipshift._images import ImageLike
 
 
 class Classifier:
@@ -43,7 +40,7 @@ class Classifier:
         return list(self._version.vocabulary.ids)
 
     def classify(
-        self, images: "ImageLike | Iterable[ImageLike]", *, top_k: int = 5, explain: bool = False
+        self, images: ImageLike | Iterable[ImageLike], *, top_k: int = 5, explain: bool = False
     ) -> list[Result]:
         """One result for each image, in order. A bad image fails alone, and has an `error`."""
         if not isinstance(top_k, int) or top_k < 1:

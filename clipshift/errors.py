@@ -15,7 +15,7 @@ from clipshift.service.errors import (
 
 
 class Error(ServiceError):
-    def __reduce__(self) -> tuple[type["Error"], tuple[Code, str]]:
+    def __reduce__(self) -> tuple[type[Error], tuple[Code, str]]:
         return type(self), (self.code, self.message)  # so that it can cross to another process
 
 

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from clipshift.service.api.schema import RestoredTask, TaskReply
     from clipshift.service.results import SnapshotInfo
 
-Classes: TypeAlias = Sequence[str | Mapping[str, Any]]
+type Classes = Sequence[str | Mapping[str, Any]]
 
 SHORT_WAIT = 20  # seconds, after which no proxy has cut a request off yet
 

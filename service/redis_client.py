@@ -17,7 +17,7 @@ class _FollowingFailover(redis.Redis):
     def execute_command(self, *arguments: Any, **options: Any) -> Any:
         try:
             return super().execute_command(*arguments, **options)
-        except (ReadOnlyError, MasterDownError):
+        except ReadOnlyError, MasterDownError:
             self.connection_pool.disconnect(inuse_connections=False)
             return super().execute_command(*arguments, **options)
 
@@ -36,7 +36,7 @@ def connect(url: str, timeout: float | None = None) -> Any:
         )
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)  # refuses unknown options
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         # Without the cause, which quotes the URL and so perhaps a password.
         raise SetupError(f"Cannot use the Redis URL. Give it as {redis_url.FORM}.") from None
     return client

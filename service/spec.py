@@ -5,7 +5,7 @@ import itertools
 import operator
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -20,8 +20,6 @@ from pydantic import (
 
 from clipshift.service import limits
 from clipshift.service.errors import ServiceError
-
-Model = TypeVar("Model", bound=BaseModel)
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 
@@ -211,7 +209,9 @@ def describe_invalid(errors: list[Any], *prefix: str) -> ServiceError:
     return ServiceError("invalid_request", "; ".join(findings))
 
 
-def parse(model: type[Model], given: Mapping[str, Any] | bytes, *prefix: str) -> Model:
+def parse[Model: BaseModel](
+    model: type[Model], given: Mapping[str, Any] | bytes, *prefix: str
+) -> Model:
     """Validate fields, or JSON."""
     try:
         if isinstance(given, bytes):

@@ -55,7 +55,7 @@ class Buffer:
         holdout[rows] = stream.new_tensor([label.holdout for label in usable.values()])
         return Roles(targets, stream, (targets != UNLABELLED) & ~holdout, holdout)
 
-    def admitting(self, arrivals: Images, pause: Pause = never_pause) -> "Buffer":
+    def admitting(self, arrivals: Images, pause: Pause = never_pause) -> Buffer:
         """With those of a stream's images that repeat no other."""
         arrivals = arrivals.only(i for i in arrivals.ids if i not in self.images.places)
         if not len(arrivals):
@@ -64,13 +64,13 @@ class Buffer:
         novel = arrivals[retention.novel(held, new, pause)].stamped(self.progress.images + 1)
         return Buffer(self.images.joined(novel), self.labels, self.progress.plus(len(novel)))
 
-    def labelling(self, images: Images, labels: Mapping[str, Label]) -> "Buffer":
+    def labelling(self, images: Images, labels: Mapping[str, Label]) -> Buffer:
         """With new labels, and those of their `images` that it does not hold yet."""
         changed = sum(self.labels.get(i) != label for i, label in labels.items())
         joined = self.images.joined(images.stamped(self.progress.images, step=0))
         return Buffer(joined, {**self.labels, **labels}, self.progress.plus(labels=changed))
 
-    def merging(self, moves: Mapping[str, str]) -> "Buffer":
+    def merging(self, moves: Mapping[str, str]) -> Buffer:
         """With each label of a class in `moves` given to the class that it maps to."""
         moved = {
             image_id: Label(moves[label.label], label.holdout)
@@ -79,13 +79,13 @@ class Buffer:
         }
         return self.labelling(self.images[:0], moved)
 
-    def without(self, image_ids: Collection[str]) -> "Buffer":
+    def without(self, image_ids: Collection[str]) -> Buffer:
         unwanted = set(image_ids)
         labels = {i: label for i, label in self.labels.items() if i not in unwanted}
         progress = self.progress.plus(labels=len(self.labels) - len(labels))
         return Buffer(self.images.without(unwanted), labels, progress)
 
-    def labelled_only(self) -> "Buffer":
+    def labelled_only(self) -> Buffer:
         """As if the labels had just been given to a new task."""
         labelled = self.images.only(i for i in self.images.ids if i in self.labels)
         return replace(self, images=labelled[:0], labels={}, progress=Progress()).labelling(

@@ -66,7 +66,7 @@ class Images:
     features: Features
 
     @classmethod
-    def of(cls, ids: Sequence[str], features: Features) -> "Images":
+    def of(cls, ids: Sequence[str], features: Features) -> Images:
         """In the order given. An id that occurs again counts once."""
         stamps = torch.arange(len(ids), device=features[MODEL].device)
         everything = cls(ids, stamps, {name: rows.half() for name, rows in features.items()})
@@ -75,7 +75,7 @@ class Images:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Images":
+    def __getitem__(self, rows: Tensor | slice) -> Images:
         """By a slice, row numbers or a mask."""
         rows = torch.arange(len(self), device=self.stamps.device)[rows]
         features = {name: held[rows] for name, held in self.features.items()}
@@ -92,14 +92,14 @@ class Images:
     def rows_of(self, image_ids: Iterable[str]) -> Tensor:
         return self.stamps.new_tensor([self.places[image_id] for image_id in image_ids])
 
-    def only(self, image_ids: Iterable[str]) -> "Images":
+    def only(self, image_ids: Iterable[str]) -> Images:
         return self[self.rows_of(image_ids)]
 
-    def without(self, image_ids: Iterable[str]) -> "Images":
+    def without(self, image_ids: Iterable[str]) -> Images:
         unwanted = set(image_ids)
         return self.only(image_id for image_id in self.ids if image_id not in unwanted)
 
-    def stamped(self, first: int, step: int = 1) -> "Images":
+    def stamped(self, first: int, step: int = 1) -> Images:
         stamps = first + step * torch.arange(len(self), device=self.stamps.device)
         return Images(self.ids, stamps, self.features)
 
@@ -112,11 +112,11 @@ class Images:
         """In single precision, as methods and scorers take them."""
         return {one.name: self.feature(one.name, one.width).float() for one in wanted}
 
-    def with_feature(self, name: str, rows: Tensor, values: Tensor) -> "Images":
+    def with_feature(self, name: str, rows: Tensor, values: Tensor) -> Images:
         filled = self.feature(name, values.shape[1]).index_copy(0, rows, values.half())
         return Images(self.ids, self.stamps, self.features | {name: filled})
 
-    def joined(self, others: "Images") -> "Images":
+    def joined(self, others: Images) -> Images:
         """With those of `others` that are new, oldest first."""
         both = self, others.only(i for i in others.ids if i not in self.places)
         widths = {name: rows.shape[1] for part in both for name, rows in part.features.items()}

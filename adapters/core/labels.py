@@ -21,5 +21,5 @@ class Progress(Struct, frozen=True):
     def total(self) -> int:
         return self.images + self.labels
 
-    def plus(self, images: int = 0, labels: int = 0) -> "Progress":
+    def plus(self, images: int = 0, labels: int = 0) -> Progress:
         return Progress(self.images + images, self.labels + labels)

@@ -47,11 +47,11 @@ class State:
         """Gradient steps taken so far."""
         return int(self.tensors.get("steps", 0))
 
-    def without_cascade(self) -> "State":
+    def without_cascade(self) -> State:
         tensors = {name: t for name, t in self.tensors.items() if not name.startswith(CASCADE)}
         return replace(self, tensors=tensors)
 
-    def without(self, image_id: str) -> "State":
+    def without(self, image_id: str) -> State:
         """A cascade goes altogether, since the image may be among its landmarks."""
         kept = [row for row, other in enumerate(self.image_ids) if other != image_id]
         tensors = {

@@ -29,7 +29,7 @@ class Version:
     scorer: Scorer
 
     @classmethod
-    def of(cls, method: Method, number: int, state: State, held: Images) -> "Version":
+    def of(cls, method: Method, number: int, state: State, held: Images) -> Version:
         """`held` must include all the images that the state refers to."""
         vocabulary, images = method.vocabulary, held.only(referred_to(state))
         scorer = method.scorer(state, images[: len(state.image_ids)].inputs(method.features))
@@ -42,7 +42,7 @@ class Version:
         return cls(method, number, state, images, scorer)
 
     @classmethod
-    def first(cls, method: Method, number: int = 0) -> "Version":
+    def first(cls, method: Method, number: int = 0) -> Version:
         return cls.of(method, number, method.start(), no_images(method.vocabulary.backbone))
 
     @property
@@ -112,15 +112,15 @@ class Version:
             pause()
         return torch.cat(guesses)
 
-    def followed_by(self, state: State, held: Images) -> "Version":
+    def followed_by(self, state: State, held: Images) -> Version:
         return Version.of(self.method, self.number + 1, state, held)
 
-    def practised(self, pause: Pause = never_pause) -> "Version":
+    def practised(self, pause: Pause = never_pause) -> Version:
         """It answers just the same, and so keeps its number."""
         memory = self.images[: len(self.state.image_ids)].inputs(self.method.features)
         return replace(self, state=self.method.practise(self.state, memory, pause))
 
-    def carried_to(self, method: Method, moves: Mapping[str, str]) -> "Version":
+    def carried_to(self, method: Method, moves: Mapping[str, str]) -> Version:
         """Under other classes or options. `moves` maps old class ids to their new ones."""
         old = self.vocabulary
         if old.templates[0] == method.vocabulary.templates[0]:

@@ -39,14 +39,14 @@ class Graph:
     weights: mmap.mmap | None = None  # the file that `model` points into, which must outlive it
 
     @classmethod
-    def read(cls, folder: Path) -> "Graph":
+    def read(cls, folder: Path) -> Graph:
         with (folder / "tower.bin").open("rb") as file:
             weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         shared = openvino.Tensor(np.frombuffer(weights, np.uint8), shared_memory=True)
         return cls(openvino.Core().read_model((folder / "tower.xml").read_bytes(), shared), weights)
 
     @classmethod
-    def trace(cls, network: nn.Module, size: tuple[int, int], folder: Path | None) -> "Graph":
+    def trace(cls, network: nn.Module, size: tuple[int, int], folder: Path | None) -> Graph:
         """The network's graph, which is also kept in `folder`."""
         example = torch.zeros(2, *size, 3, dtype=torch.uint8)
         any_batch = ({0: torch.export.Dim.DYNAMIC},)

@@ -48,7 +48,7 @@ class Essentials:
         self.pieces.save(str(folder / "tokenizer.json"), pretty=False)
 
     @classmethod
-    def read(cls, folder: Path) -> "Essentials":
+    def read(cls, folder: Path) -> Essentials:
         """Weights are mapped: of SigLIP2's 786 MB of tokens, only those in use take memory."""
         return cls(
             msgspec.json.decode((folder / "facts.json").read_bytes(), type=Facts),

@@ -49,10 +49,10 @@ class Linear:
             return _LinearByOneDNN.apply(x, self.weight, self.bias)
         return F.linear(x.to(self.weight.dtype), self.weight, self.bias)
 
-    def __getitem__(self, outputs: slice) -> "Linear":
+    def __getitem__(self, outputs: slice) -> Linear:
         return Linear(self.weight[outputs], self.bias[outputs])
 
-    def in_bfloat16(self) -> "Linear":
+    def in_bfloat16(self) -> Linear:
         return Linear(self.weight.bfloat16(), self.bias.bfloat16())
 
 
@@ -94,7 +94,7 @@ class Block:
         visible = None if mask is None else mask[places][:, None]  # [B, 1, n, T]
         return self._finish(x[chosen], queries, keys, values, visible)
 
-    def in_bfloat16(self) -> "Block":
+    def in_bfloat16(self) -> Block:
         """Norms and residuals stay in fp32."""
         layers = vars(self).items()
         rounded: dict[str, Any] = {k: v.in_bfloat16() for k, v in layers if isinstance(v, Linear)}

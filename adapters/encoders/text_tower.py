@@ -51,7 +51,7 @@ class TextTower:
             )
         return row
 
-    def prompts(self, rows: Sequence[Row], *, pack: bool = True) -> "Prompts":
+    def prompts(self, rows: Sequence[Row], *, pack: bool = True) -> Prompts:
         if max(map(len, rows)) > self.max_tokens:
             raise InvalidTask(
                 f"With the learned context, a prompt exceeds the model's {self.max_tokens} tokens."

@@ -26,7 +26,7 @@ class Budget:
         self._size, self._used = size, 0
         self._held: dict[Body, int] = {}
 
-    def make_room(self, body: "Body", more: int) -> None:
+    def make_room(self, body: Body, more: int) -> None:
         """If need be, at the cost of unfinished uploads that are larger or lagging.
 
         So those cannot keep out real photos, even before their deadlines.
@@ -46,12 +46,12 @@ class Budget:
             lacking -= self.release(slowest)
             slowest.evict()
 
-    def hold(self, body: "Body", more: int) -> None:
+    def hold(self, body: Body, more: int) -> None:
         self.make_room(body, more)
         self._held[body] = self._held.get(body, 0) + more
         self._used += more
 
-    def release(self, body: "Body") -> int:
+    def release(self, body: Body) -> int:
         freed = self._held.pop(body, 0)
         self._used -= freed
         return freed

@@ -22,7 +22,7 @@ from clipshift.service.api.schema import ImageFailure
 from clipshift.service.errors import ServiceError
 from clipshift.service.images import budget, decoding
 from clipshift.service.images.files import identify
-from clipshift.service.spec import Model, parse
+from clipshift.service.spec import parse
 
 SMALL_BODY = 128_000  # bytes of JSON that parse sooner than a thread could take them
 _JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
@@ -150,7 +150,7 @@ async def read_bare_image(request: Request) -> Upload | None:
     return None if _JSON_OBJECT.match(body) else Upload(body)
 
 
-async def read_json(request: Request, model: type[Model]) -> Model:
+async def read_json[Model: BaseModel](request: Request, model: type[Model]) -> Model:
     with metrics.STAGE_SECONDS.labels("read").time():
         if len(body := await request.body()) < SMALL_BODY:
             return parse(model, body)

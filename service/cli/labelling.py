@@ -33,7 +33,7 @@ class Folder:
     images: dict[str, Path]
 
     @classmethod
-    def read(cls, paths: Sequence[Path], bars: Progress) -> "Folder":
+    def read(cls, paths: Sequence[Path], bars: Progress) -> Folder:
         """Files that are no images are found out here, so that they never leave this machine."""
         with ThreadPoolExecutor(4) as pool:
             ids = bars.track(pool.map(_identify, paths), len(paths), description="Reading")

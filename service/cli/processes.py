@@ -80,7 +80,7 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def _worker(settings: Settings, records: Records, broker: Broker) -> Iterator["Worker"]:
+def _worker(settings: Settings, records: Records, broker: Broker) -> Iterator[Worker]:
     logger.info("loading %s", ", ".join(settings.model))
     import_engine()
     from clipshift.service.worker.engine import Engine

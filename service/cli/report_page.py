@@ -27,7 +27,7 @@ def headlines(report: Report) -> list[str]:
     ]
 
 
-def render(report: Report, task: "TaskReply") -> str:
+def render(report: Report, task: TaskReply) -> str:
     pages = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     pages.filters |= {"percent": _percent, "promise": _promise}
     template = pages.from_string((files(__package__) / "report.html.jinja").read_text("utf-8"))

@@ -4,7 +4,6 @@ import re
 import traceback
 from collections.abc import Callable
 from contextlib import closing
-from typing import TypeVar
 
 from PIL import Image
 
@@ -15,8 +14,6 @@ from clipshift.service.images.files import identify
 from clipshift.service.images.source import Source
 from clipshift.service.images.thumbnails import thumbnail
 from clipshift.service.jobs import Preprocessing
-
-Result = TypeVar("Result")
 
 RECIPE = 3  # raise it when a file's pixels change: caches are keyed on it
 
@@ -54,7 +51,7 @@ def _render(source: Source, recipe: Preprocessing, with_thumbnail: bool) -> tupl
         return geometry.pad(shown, recipe).tobytes(), small
 
 
-def _read(data: bytes, use: Callable[[Source], Result], least_side: int = 1) -> Result:
+def _read[Result](data: bytes, use: Callable[[Source], Result], least_side: int = 1) -> Result:
     """Bad metadata never refuses a picture: a file that fails is tried again without it."""
     if len(data) > limits.IMAGE_BYTES:
         raise _too_large(f"{limits.IMAGE_BYTES // limits.MB} MB")

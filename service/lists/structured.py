@@ -68,7 +68,7 @@ def _literal(text: str) -> object:
             if re.search(r"""["']\s*\n\s*["']""", text):  # Python would join the two into one
                 raise doubt("A comma is missing between two names.")
             return ast.literal_eval(value)
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, TypeError, RecursionError, MemoryError:
         pass
     if text.strip().endswith(("]", "}")) and text.strip().startswith(("[", "{")):
         return _yaml(text)

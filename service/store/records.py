@@ -5,7 +5,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct, field, json
 from msgspec.structs import replace
@@ -16,8 +16,6 @@ from clipshift.service.errors import ServiceError
 from clipshift.service.results import SnapshotInfo
 from clipshift.service.store import migration
 from clipshift.service.store.base import Document, Shelf, Store, Writes
-
-T = TypeVar("T")
 
 HOPEFUL_ATTEMPTS = 3  # after these have met a conflict, a transaction reserves the task
 RESERVATIONS = (4.0, 16.0, 64.0)  # seconds for which others wait, on each further attempt
@@ -133,7 +131,7 @@ class Records:
             raise ServiceError("limit_reached", f"There are {limits.TASKS} tasks. Delete one.")
         return self.store.commit(task, None, json.encode(record), writes)
 
-    def edit(
+    def edit[T](
         self, task: str, change: Callable[[TaskRecord, Writes], T], *, costly: bool = False
     ) -> T:
         """Commit what `change` does to the record and adds to the writes. It reruns on a conflict.
@@ -154,7 +152,7 @@ class Records:
                 raise
         raise busy(task)
 
-    def read_steadily(
+    def read_steadily[T](
         self,
         task: str,
         read: Callable[[TaskRecord], T],

@@ -22,7 +22,7 @@ class _Stretch(Struct, array_like=True):
     zero_shot_score: float = 0.0
     by_companion: int = 0
 
-    def __add__(self, other: "_Stretch") -> "_Stretch":
+    def __add__(self, other: _Stretch) -> _Stretch:
         return _Stretch(
             self.answers + other.answers,
             self.changed + other.changed,

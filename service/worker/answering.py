@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from msgspec import json
@@ -23,7 +22,6 @@ from clipshift.service.worker.encoder import Encoder
 from clipshift.service.worker.intake import Intake
 from clipshift.service.worker.routing import Question, encode
 
-T = TypeVar("T")
 Outcome = Classified | Exception
 
 NO_TASK = ""  # under which requests that bring their own classes are cached
@@ -111,7 +109,7 @@ def _by_image(features: Features) -> list[dict[str, bytes]]:
     ]
 
 
-def _attempt(work: Callable[..., T], *arguments: object) -> T | Exception:
+def _attempt[T](work: Callable[..., T], *arguments: object) -> T | Exception:
     try:
         return work(*arguments)
     except Exception as error:

@@ -50,7 +50,7 @@ class Place(NamedTuple):
     image_id: str
 
     @classmethod
-    def parse(cls, cursor: str) -> "Place":
+    def parse(cls, cursor: str) -> Place:
         try:
             sighting, stamp, image_id = cursor.split(".")
             return cls(int(sighting), int(stamp), image_id)

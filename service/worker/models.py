@@ -34,7 +34,7 @@ _companions: dict[torch.device, Feature] = {}
 _loading_companion = threading.Lock()
 
 
-def load_models(settings: Settings, records: Records | None = None) -> "Models":
+def load_models(settings: Settings, records: Records | None = None) -> Models:
     """Those of the settings. If nobody chose any, also those that the stored tasks use."""
     names = dict.fromkeys(settings.model)
     backbones = [shared_backbone(name, settings) for name in names]

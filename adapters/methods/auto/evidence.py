@@ -24,7 +24,7 @@ class Regression:
     weights: tuple[Tensor, ...]  # S times [C, r]
 
     @classmethod
-    def of(cls, at: Coordinates, cells: Shortlists, targets: Tensor) -> "Regression":
+    def of(cls, at: Coordinates, cells: Shortlists, targets: Tensor) -> Regression:
         return cls(tuple(cells.pool(targets, rows) for rows in at.rows))
 
     def predict(self, at: Coordinates, cells: Cells, own: Tensor | None) -> Tensor:
@@ -61,7 +61,7 @@ class Names:
     smoothed: Regression  # of the standardised logits
 
     @classmethod
-    def of(cls, text: Tensor, generic: Tensor, images: Tensor, places: Places) -> "Names":
+    def of(cls, text: Tensor, generic: Tensor, images: Tensor, places: Places) -> Names:
         text, generic = text - text.mean(0), generic - text.mean(0)
         bias = text @ images.mean(0)
         sample = images[evenly(len(images), SAMPLE, images.device)] @ text.T - bias
@@ -102,7 +102,7 @@ class Examples:
     mistakes: Regression  # of zero-shot's errors on them
 
     @classmethod
-    def of(cls, places: Places, labels: Tensor, images: Tensor, names: Names) -> "Examples":
+    def of(cls, places: Places, labels: Tensor, images: Tensor, names: Names) -> Examples:
         """From at least one label among `labels` [N]."""
         known, count = labels >= 0, len(names.text)
         inputs = places.joint[known], places.smooth[known]

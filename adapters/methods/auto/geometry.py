@@ -40,7 +40,7 @@ class Frame:
     damper: Tensor  # [r, r]
 
     @classmethod
-    def of(cls, images: Tensor, pause: Pause) -> "Frame":
+    def of(cls, images: Tensor, pause: Pause) -> Frame:
         centre = images.mean(0)
         directions = images - centre
         distances = directions.norm(dim=1, keepdim=True).clamp_min(1e-4)
@@ -73,7 +73,7 @@ class Space:
     whitener: Tensor  # [r, r]
 
     @classmethod
-    def of(cls, rows: Tensor, ridge: float, *, centred: bool = True) -> "Space":
+    def of(cls, rows: Tensor, ridge: float, *, centred: bool = True) -> Space:
         centre = rows.mean(0) * centred
         return cls(centre, whitener(rows - centre, ridge))
 
@@ -89,7 +89,7 @@ class Coordinates:
     leverage: Tensor  # [N, S] their squared lengths: an image's say in the regression on itself
 
     @classmethod
-    def of(cls, spaces: Sequence[Space], inputs: Sequence[Tensor]) -> "Coordinates":
+    def of(cls, spaces: Sequence[Space], inputs: Sequence[Tensor]) -> Coordinates:
         rows = tuple(space(x) for space, x in zip(spaces, inputs, strict=True))
         return cls(rows, torch.stack([x.norm(dim=1).square() for x in rows], 1))
 
@@ -102,7 +102,7 @@ class Neighbours:
     @classmethod
     def find(
         cls, keys: Sequence[Tensor], among: Sequence[Tensor], own: Tensor | None
-    ) -> "Neighbours":
+    ) -> Neighbours:
         """For keys [N, r] among the anchors' [A, r]. `own` [N, A] marks an image's own anchor."""
         views = [ours @ theirs.T for ours, theirs in zip(keys, among, strict=True)]
         both = views[0] + views[-1]

@@ -216,7 +216,7 @@ class Refiner(nn.Module):
         weights = self.final.state_dict(prefix="final.") | {"polls": self.polls.detach()}
         return {f"{KEPT}{name}": weight for name, weight in weights.items()}
 
-    def answering_as(self, tensors: Mapping[str, Tensor]) -> "Refiner":
+    def answering_as(self, tensors: Mapping[str, Tensor]) -> Refiner:
         """A copy with the `answering_weights` that are among `tensors`."""
         kept = {name.removeprefix(KEPT): tensors[name] for name in self.answering_weights()}
         (refiner := copy.deepcopy(self)).load_state_dict(kept, strict=False)

@@ -20,7 +20,7 @@ class Pairs:
     parts: Tensor  # [C, 2] each class's state and object, as indices of `primitives`
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary) -> "Pairs":
+    def of(cls, vocabulary: Vocabulary) -> Pairs:
         pairs = vocabulary.pairs
         if not pairs:
             raise InvalidTask(
