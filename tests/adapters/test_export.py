@@ -60,7 +60,7 @@ def assert_same(version, features):
 
 def test_labels_memory_and_background_are_in_the_graph_of_a_cascade_too(engine):
     task = taught(engine, CLASSES, "auto", none_threshold=0.3, cascade=True)
-    task.teach(task.images(200, seed=5, spread=0.04))
+    task.teach(task.images(500, seed=5, spread=0.04))
     odd = task.images(2, seed=2, classes=[0], spread=0.04)
     task.label(odd, [CLASSES[3], None])
     task.adapt()
