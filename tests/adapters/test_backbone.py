@@ -1,3 +1,4 @@
+import importlib
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from clipshift.adapters import encoders
 from clipshift.adapters.encoders import convolutions, cpu, load_backbone, slot
 from clipshift.adapters.errors import ModelError
 from clipshift.service.settings import Settings
@@ -183,6 +185,11 @@ def test_openvino_cannot_send_telemetry():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert b"telemetry_stub" in result.stdout
+
+
+def test_a_hub_timeout_of_decades_is_one_that_a_socket_can_wait(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    assert importlib.reload(encoders).constants.HF_HUB_ETAG_TIMEOUT * 1000 < 2**31
 
 
 @pytest.mark.cuda
