@@ -19,8 +19,8 @@ from clipshift.adapters.methods.auto.method import Auto
 from clipshift.adapters.methods.auto.network import load_refiner
 from clipshift.service.spec import TaskSpec
 from clipshift.service.worker.models import Models
-from training.__main__ import without
 from training.data import Library, Pool
+from training.folds import without
 
 LEARNED = 1000  # images, or four fifths of a smaller set
 FOLDS = 5

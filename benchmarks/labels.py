@@ -28,9 +28,9 @@ from clipshift.service.settings import Settings
 from clipshift.service.worker import report as reports
 from clipshift.service.worker.models import Models, describe_model
 from tests.support.engines import Driven, new_engine
-from training.__main__ import without
 from training.data import CODES, SCORED_MODELS, Library, Pool
 from training.figures import report
+from training.folds import use_one_core, without
 
 FEW_CLASSES = 10
 ROUNDS = 3  # in which the suggested labels are asked for
@@ -96,9 +96,9 @@ def _image(image_id: str, model: torch.Tensor, companion: torch.Tensor) -> jobs.
 
 
 class Bench:
-    def __init__(self, library: Library, model: str, seeds: int, shipped: bool) -> None:
-        self.library, self.seeds, self._shipped = library, range(seeds), shipped
-        self.pools = [library.pool(name, model) for name in library.sets()]
+    def __init__(self, library: Library, asked: argparse.Namespace) -> None:
+        self.library, self.seeds, self._shipped = library, range(asked.seeds), asked.shipped
+        self.pools = [library.pool(name, asked.model, asked.images) for name in library.sets()]
         self.small = [pool for pool in self.pools if len(pool.names) <= FEW_CLASSES]
 
     @contextlib.contextmanager
@@ -262,6 +262,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Settings().cache_dir / "training")
     parser.add_argument("--model", choices=SCORED_MODELS, default=SCORED_MODELS[-1])
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--images", type=int, help="a sample of each set, which saves encoding")
     parser.add_argument("--shipped", action="store_true", help="use weights that saw every set")
     arguments = parser.parse_args()
     library = Library(data_folder(), arguments.cache)
@@ -270,9 +271,8 @@ def main() -> None:
     if not (arguments.shipped or all(without(library, name).exists() for name in library.sets())):
         parser.error("the cache lacks the weights: run `make train`, or add --shipped")
 
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    bench = Bench(library, arguments.model, arguments.seeds, arguments.shipped)
+    use_one_core()
+    bench = Bench(library, arguments)
     with mock.patch.object(Models, "companion", lambda _: stand_in.COMPANION):  # it never runs
         for name in arguments.sections or SECTIONS:
             print(f"\n{name}: {SECTIONS[name].__doc__}", flush=True)

@@ -1,6 +1,8 @@
 """The simulator and the training loop, on made-up sets."""
 
 import random
+from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch
@@ -9,7 +11,9 @@ import torch.nn.functional as F
 from clipshift.adapters.methods.auto.network import Refiner
 from training import fit, simulator
 from training.data import Pool
+from training.oga import oga
 from training.replay import Subject
+from training.restrain import STOPS, fit_restraint, interpolate, trials
 
 
 def made_up(name: str, classes: int) -> Pool:
@@ -65,3 +69,28 @@ def test_a_replay_answers_each_batch_before_learning_from_it(pools):
     short, long = subject.run(rows[:70]), subject.run(rows[:128])
     assert torch.equal(long.logits[:32], long.plain[:32])
     assert torch.allclose(short.logits, long.logits[:70], atol=1e-4)
+
+
+def test_a_table_is_interpolated_between_its_stops():
+    torch.manual_seed(0)
+    slopes, dials = torch.randn(len(STOPS)), torch.rand(9, len(STOPS))
+    plane = torch.cartesian_prod(*(torch.linspace(0, 1, count) for count in STOPS)) @ slopes
+    tables = plane.view(STOPS).expand(9, *STOPS)
+    assert torch.allclose(interpolate(tables, dials), dials @ slopes, atol=1e-5)
+
+
+@pytest.mark.parametrize(("gain", "bold"), [(0.1, True), (-0.1, False)])
+def test_the_restraint_allows_what_pays_and_no_more(pools, gain, bold):
+    refiners = {pool.name: Refiner().requires_grad_(False) for pool in pools}
+    gains = (gain * torch.linspace(0, 1, STOPS[-1])).expand(STOPS)  # in step with the allowance
+    made = [replace(trial, gains=gains) for trial in islice(trials(pools, refiners), 8)]
+    dials, _ = fit_restraint(made)(made[0].panel.signs[None], made[0].panel.taught[None])
+    assert (dials[0, -1] > 0.8) if bold else (dials[0, -1] < 0.2)
+
+
+def test_the_comparator_gains_and_cannot_see_ahead(pools):
+    pool, rows = pools[1], torch.randperm(360)
+    images, text, truth = pool.images[rows], pool.wordings[0], pool.truth[rows]
+    logits = oga(images, text)
+    assert (logits.argmax(1) == truth).sum() > ((images @ text.T).argmax(1) == truth).sum()
+    assert torch.allclose(oga(images[:64], text), logits[:64], atol=1e-3)

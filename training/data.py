@@ -23,9 +23,9 @@ from clipshift.service.lists.text import plain
 from clipshift.service.worker.models import describe_model
 
 SCORED_MODELS = ("ViT-B-32", "SigLIP2-B-16")
-MODELS = (*SCORED_MODELS, "ViT-B-16", "RN50")
-SAMPLE = 300  # images of a set under the models that are there only for variety
-SAMPLE_CLASSES = 16
+# The images of a set that are trained on. The last two models are there only for variety.
+MODELS = {"ViT-B-32": None, "SigLIP2-B-16": 800, "ViT-B-16": 120, "RN50": 120}
+LEAST_PER_CLASS = 7  # on average, in a sample, which otherwise leaves classes out
 FRAMES = 200
 BATCH = 32
 
@@ -82,11 +82,13 @@ class Library:
     def task(self, name: str) -> dict:
         return json.loads((self.data / name / "task.json").read_text())
 
-    def pool(self, name: str, model: str) -> Pool:
-        task = self.task(name)
-        own = self._kept(f"{model}.{name}", lambda: self._images(name, model))
+    def pool(self, name: str, model: str, most: int | None = None) -> Pool:
+        """With all of the set's images, or a sample of at `most` so many."""
+        task, every, some = self.task(name), self._paths(name), self._paths(name, most)
+        key = f"{model}.{name}" if some == every else f"{model}.{name}.{most}"
+        own = self._kept(key, lambda: self._images(some, model))
         companion = self._kept(
-            f"companion.{name}", lambda: self._images(name, MODELS[0], companion=True)
+            f"companion.{name}", lambda: self._images(every, SCORED_MODELS[0], companion=True)
         )
         row_of = {path: row for row, path in enumerate(companion["paths"])}
         index_of = {plain(label): index for index, label in enumerate(task["classes"])}
@@ -112,13 +114,12 @@ class Library:
             torch.save(make(), file)
         return torch.load(file)
 
-    def _paths(self, name: str, sample: bool) -> list[Path]:
+    def _paths(self, name: str, most: int | None = None) -> list[Path]:
         folders, chance = sorted((self.data / name / "test").iterdir()), random.Random(0)
-        if not sample:
-            return [path for folder in folders for path in sorted(folder.iterdir())]
-        folders = chance.sample(folders, min(len(folders), SAMPLE_CLASSES))
+        if most and len(folders) > most // LEAST_PER_CLASS:
+            folders = chance.sample(folders, most // LEAST_PER_CLASS)
         paths = [path for folder in folders for path in sorted(folder.iterdir())]
-        return chance.sample(paths, min(len(paths), SAMPLE))
+        return chance.sample(paths, most) if most and most < len(paths) else paths
 
     def _encode(self, files: Iterable[bytes], model: str, *, companion: bool) -> Tensor:
         backbone, rows = self.backbone(model), []
@@ -129,10 +130,9 @@ class Library:
             rows.append(tower(from_rows(batch, torch.uint8, *backbone.image.size, 3)))
         return torch.cat(rows)
 
-    def _images(self, name: str, model: str, *, companion: bool = False) -> dict:
-        paths = self._paths(name, sample=model not in SCORED_MODELS)
+    def _images(self, paths: list[Path], model: str, *, companion: bool = False) -> dict:
         return {
-            "paths": [path.relative_to(self.data / name).as_posix() for path in paths],
+            "paths": ["/".join(path.parts[-3:]) for path in paths],
             "images": self._encode(map(Path.read_bytes, paths), model, companion=companion),
         }
 
@@ -140,7 +140,7 @@ class Library:
         """The features of one of a set's photos under shake, flicker and noise."""
 
         def film() -> dict[str, Tensor]:
-            photo, chance = self._paths(name, sample=False)[-1], np.random.default_rng(0)
+            photo, chance = self._paths(name)[-1], np.random.default_rng(0)
             frames = [_frame(photo, chance) for _ in range(FRAMES)]
             views = {"model": False, "companion": True}
             return {view: self._encode(frames, model, companion=c) for view, c in views.items()}

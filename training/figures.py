@@ -11,7 +11,8 @@ from torch import Tensor
 
 from clipshift.adapters.core.labels import UNLABELLED
 from clipshift.adapters.selection import rank_within_class
-from training.data import Library
+from training.data import Library, Pool
+from training.oga import oga
 from training.replay import BATCH, GROWTH, Run, Subject
 from training.simulator import FOREIGN, shuffled
 
@@ -34,11 +35,17 @@ def report_harm(title: str, runs: Sequence[Run]) -> None:
     print(f", harmed {harmed}", flush=True)
 
 
+def _streams(subject: Subject, order: str, seeds: int) -> list[Tensor]:
+    """A sorted stream can skip no update, so it gets fewer seeds."""
+    count = -(-seeds // 4) if order == "sorted" else seeds
+    return [subject.arranged(order, seed) for seed in range(count)]
+
+
 def orders(subjects: Sequence[Subject], seeds: int, _: Library) -> None:
-    """Gains on whole sets. A sorted stream can skip no update, so it gets fewer seeds."""
+    """Gains on whole sets."""
     for order in ORDERS:
-        growth, count = (0, -(-seeds // 4)) if order == "sorted" else (GROWTH, seeds)
-        runs = [[s.run(s.arranged(order, seed), growth) for seed in range(count)] for s in subjects]
+        growth = 0 if order == "sorted" else GROWTH
+        runs = [[s.run(rows, growth) for rows in _streams(s, order, seeds)] for s in subjects]
         figures = {
             "zero-shot": (lambda run: run.accuracy(run.plain), "6.1f"),
             "gain": (Run.gain, "+6.1f"),
@@ -48,6 +55,19 @@ def orders(subjects: Sequence[Subject], seeds: int, _: Library) -> None:
         for name, (figure, form) in figures.items():
             report(f"{order}: {name}", [fmean(map(figure, own)) for own in runs], form)
         report(f"{order}: lowest gain", [min(map(Run.gain, own)) for own in runs])
+        report_harm(order, [run for own in runs for run in own])
+
+
+def comparator(subjects: Sequence[Subject], seeds: int, _: Library) -> None:
+    """OGA's gains on the streams of `orders`."""
+
+    def run(pool: Pool, rows: Tensor) -> Run:
+        images, text = pool.images[rows], pool.wordings[0]
+        return Run(pool.truth[rows], images @ text.T, oga(images, text), torch.empty(0))
+
+    for order in ORDERS:
+        runs = [[run(s.pool, rows) for rows in _streams(s, order, seeds)] for s in subjects]
+        report(f"{order}: gain", [fmean(map(Run.gain, own)) for own in runs])
         report_harm(order, [run for own in runs for run in own])
 
 
@@ -205,4 +225,4 @@ def outsiders(subjects: Sequence[Subject], _: int, library: Library) -> None:
         report(f"% of {name} images with fit < 0.5", shares, "6.1f")
 
 
-SECTIONS = [orders, one_class, two_classes, rare_classes, labels, weak_names, outsiders]
+SECTIONS = [orders, comparator, one_class, two_classes, rare_classes, labels, weak_names, outsiders]

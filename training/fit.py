@@ -26,9 +26,7 @@ MODEL_SHARES = {"ViT-B-32": 0.5, "SigLIP2-B-16": 0.34, "ViT-B-16": 0.08, "RN50":
 WORDINGS = 2  # episodes made from each scene, whose geometry is the costly part
 BATCH = 5
 RATE = 5e-3
-STREAM_HARM = 2.0  # the extra price of each point that an episode loses to zero-shot
-CLASS_HARM = 0.3  # and of each point of recall that a class loses
-TOLERANCE = 0.01  # a loss that is only the luck of which images were asked about
+CLASS_HARM = 0.3  # the extra price of each point of recall that a class loses to zero-shot
 DISGUISE = 0.3  # the standard deviation of the shifts in `_disguised`
 WEAK_SKILL = 0.12  # names that get less of the way from chance to perfect are weak
 
@@ -92,12 +90,11 @@ def _surprise(logits: Tensor, episode: Episode) -> Tensor:
 
 
 def _answers_loss(logits: Tensor, episode: Episode) -> Tensor:
-    """Falling below zero-shot costs more than rising above it pays."""
+    """The refiner may be bold, since the restraint answers for the stream as a whole."""
     gains = _hits(logits, episode.truth) - _hits(episode.asked.zero_shot, episode.truth)
     gain, members = episode.weights @ gains, F.one_hot(episode.truth).float()
     recall = gains @ members / (members.sum(0) + 1)
-    harm = STREAM_HARM * (-gain - TOLERANCE).relu()
-    harm += CLASS_HARM * (-recall).relu().sum() / members.any(0).sum()
+    harm = CLASS_HARM * (-recall).relu().sum() / members.any(0).sum()
     return 0.5 * _surprise(logits, episode) - 1.5 * gain + harm
 
 
@@ -123,7 +120,8 @@ def _verdict_loss(verdict: Verdict, episode: Episode) -> Tensor:
 def loss(refiner: Refiner, episode: Episode) -> tuple[Tensor, float]:
     """And the gain over zero-shot."""
     consensus, verdict, minds = refiner(episode.buffer, never_pause)
-    logits = refiner.answer(episode.asked, consensus, verdict)
+    judged = refiner.answer(episode.asked, consensus, verdict)
+    logits = episode.asked.zero_shot.lerp(judged, verdict.trust)
     total = _answers_loss(logits, episode) + 0.3 * _buffer_loss(minds, episode)
     total += 0.1 * _verdict_loss(verdict, episode)
     total += 0.2 * _surprise(verdict.sharpness * logits.detach(), episode)  # calibration
@@ -133,18 +131,23 @@ def loss(refiner: Refiner, episode: Episode) -> tuple[Tensor, float]:
     return total, float(episode.weights @ (ours - plain))
 
 
-def supply(
-    pools: Sequence[Pool], group_of: Mapping[str, str], stressed: Collection[str] = ()
-) -> Iterator[tuple[str, Episode]]:
-    """Episodes, each with the one group of sets that all of its images come from."""
+def draw_pool(pools: Sequence[Pool], stressed: Collection[str] = ()) -> Pool:
+    """Sets with more classes come up more often, and the `stressed` ones twice as often."""
     weights = [
         MODEL_SHARES[pool.model] * (math.log(len(pool.names)) + 2) * (1 + (pool.name in stressed))
         for pool in pools
     ]
+    return random.choices(pools, weights)[0]
+
+
+def supply(
+    pools: Sequence[Pool], group_of: Mapping[str, str], stressed: Collection[str] = ()
+) -> Iterator[tuple[str, Episode]]:
+    """Episodes, each with the one group of sets that all of its images come from."""
     waiting: list[tuple[str, Episode]] = []
     while True:
         while len(waiting) < 32:  # so that a scene's episodes land in different batches
-            (pool,) = random.choices(pools, weights)
+            pool = draw_pool(pools, stressed)
             kin = [p for p in pools if p.model == pool.model and p is not pool]
             strangers = [p for p in kin if group_of[p.name] == group_of[pool.name]]
             waiting += [(group_of[pool.name], episode) for episode in episodes(pool, strangers)]

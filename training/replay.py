@@ -10,7 +10,7 @@ from clipshift.adapters.core.features import Features
 from clipshift.adapters.core.labels import UNLABELLED
 from clipshift.adapters.methods.auto.head import Refined
 from clipshift.adapters.methods.auto.network import Refiner
-from clipshift.adapters.methods.auto.refinement import refine
+from clipshift.adapters.methods.auto.refinement import Refinement, refine
 from clipshift.service.cli.evaluation import dataset
 from clipshift.service.cli.evaluation.report import calibration_error
 from training.data import Pool
@@ -59,10 +59,15 @@ class Subject:
         return torch.tensor([int(sample.name) for sample in dataset.arrange(samples, order, seed)])
 
     def learn(self, buffer: Features, text: Tensor, labels: Tensor | None = None) -> Refined:
+        return self.study(buffer, text, labels)[0]
+
+    def study(
+        self, buffer: Features, text: Tensor, labels: Tensor | None = None
+    ) -> tuple[Refined, Refinement]:
         labels = torch.full((len(buffer["model"]),), UNLABELLED) if labels is None else labels
-        views = list(buffer.values())
-        head, memory, rows = refine(self.refiner, views, labels, text, self.pool.anything)
-        return Refined(self.refiner, head, memory, _cut(buffer, rows), list(buffer))
+        done = refine(self.refiner, list(buffer.values()), labels, text, self.pool.anything)
+        held = _cut(buffer, done.rows)
+        return Refined(self.refiner, done.head, done.memory, held, list(buffer)), done
 
     def replay(
         self, stream: Features, truth: Tensor, text: Tensor, growth: float = GROWTH, start: int = 0

@@ -74,7 +74,7 @@ def draw_task(pool: Pool) -> Task:
     else:
         chosen = torch.randperm(total)[:count]
 
-    if count > 3 and sometimes(0.3):  # broad classes, each of several clusters
+    if count > 3 and sometimes(0.2):  # broad classes, each of several clusters
         broad = round(log_uniform(2, count / 2))
         likeness = text[chosen] @ text[chosen[:broad]].T
         owners = (likeness + random.choice((0, 0.1, 1)) * torch.randn_like(likeness)).argmax(1)
@@ -139,9 +139,9 @@ def draw_scene(pool: Pool, strangers: Sequence[Pool]) -> Scene:
 
     rows = torch.cat([held, coming, rare, again])
     truth, views = task.truth[rows], [pool.images[rows], pool.companion[rows]]
-    if sometimes(0.15):
+    if sometimes(0.25):
         views = [_regrouped(view, truth) for view in views]
-    if strangers and sometimes(0.12):
+    if strangers and sometimes(0.08):
         views = _distracted(views, random.choice(strangers), drifting=sometimes(0.2))
     for view in views:  # the same images again
         view[-len(again) :] = view[(again[:, None] == held).int().argmax(1)]
@@ -158,7 +158,7 @@ def _regrouped(images: Tensor, truth: Tensor) -> Tensor:
     """Images [N, d] whose clusters follow the classes less, or more, than they really do."""
     members = F.one_hot(truth).float()
     offsets = members.T @ (images - images.mean(0)) / (members.sum(0)[:, None] + 2)
-    return F.normalize(images + random.uniform(-0.5, 0.3) * offsets[truth])
+    return F.normalize(images + random.uniform(-0.6, 0.6) * offsets[truth])
 
 
 def _distracted(views: list[Tensor], other: Pool, *, drifting: bool) -> list[Tensor]:
@@ -184,7 +184,7 @@ def draw_names(scene: Scene) -> tuple[Tensor, bool]:
     codes = pool.codes[
         (random.randrange(len(pool.codes)) + torch.randperm(count)) % len(pool.codes)
     ]
-    if sometimes(0.1):
+    if sometimes(0.08):
         return codes, True
 
     text = scale * F.normalize(torch.stack([words[part].mean(0) for part in task.parts]))
@@ -192,18 +192,29 @@ def draw_names(scene: Scene) -> tuple[Tensor, bool]:
         text[-1] = random.choice(pool.catch_alls)
     if sometimes(0.06):  # some of the names are jargon
         text = text.lerp(codes, (torch.rand(count, 1) < 0.3) * random.uniform(0.5, 1))
-    if sometimes(0.1):  # the model half knows the words, and what it makes up for them is noise
+    if sometimes(0.04):  # the model half knows the words, and what it makes up for them is noise
         known = random.uniform(0.2, 0.8)
         text = text.mean(0).lerp(text, known) + (1 - known**2) ** 0.5 * (codes - codes.mean(0))
-    if count > 5 and sometimes(0.1):  # it knows the kind of thing, but not the variety
+    if count > 5 and sometimes(0.05):  # it knows the kind of thing, but not the variety
         centred = F.normalize(text - text.mean(0))
         kin = (centred @ centred.T).topk(random.randint(2, min(8, count // 2))).indices
         text = text.lerp(text[kin].mean(1), 0.7) + 0.7 * (codes - codes.mean(0))
-    if sometimes(0.1):  # the names differ in a word or two
+    if sometimes(0.04):  # the names differ in a word or two
         text = scale * F.normalize(text.mean(0).lerp(text, log_uniform(0.15, 0.8)))
-    if sometimes(0.55):
-        text = _slanted(text, pool.images, random.uniform(0, 0.8), log_uniform(0.15, 1.4))
+    if sometimes(0.15):  # it knows these things well, whatever their clusters are like
+        text = text + log_uniform(1, 6) * _likenesses(task)
+    if sometimes(0.35):
+        text = _slanted(text, pool.images, random.uniform(0, 0.6), log_uniform(0.1, 1.0))
     return text * log_uniform(0.85, 1.2), False
+
+
+def _likenesses(task: Task) -> Tensor:
+    """[C, d] whose product is about 1 with a class's own images, and 0 with the others'."""
+    means = torch.stack([task.pool.images[group].mean(0) for group in task.groups])
+    offsets = means - means.mean(0)
+    usual = offsets.square().sum(1).mean()
+    weights = torch.linalg.solve(means @ means.T + 0.1 * usual * torch.eye(len(means)), means)
+    return weights - weights.mean(0)
 
 
 def _slanted(text: Tensor, images: Tensor, slant: float, bias: float) -> Tensor:

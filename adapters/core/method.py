@@ -94,7 +94,7 @@ class Method:
     """
 
     Options: ClassVar[type[Options]] = Options
-    state_version: ClassVar[int] = 1  # raise it when stored tensors change their meaning
+    state_version: ClassVar[int] = 1  # raise it when earlier releases would misread a state
     learns_from_stream: ClassVar[bool] = False
     needs_examples: ClassVar[bool] = False  # whether it answers as zero-shot until it has labels
     obeys_labels: ClassVar[bool] = False  # whether a labelled image always gets its label

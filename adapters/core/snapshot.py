@@ -66,10 +66,10 @@ def describe_state(version: Version) -> dict[str, Any]:
 
 
 def rebuild_state(method: Method, tensors: dict[str, Tensor], fields: Mapping[str, Any]) -> State:
-    if (found := fields["state_version"]) != method.state_version:
+    if (found := fields["state_version"]) > method.state_version:
         raise SnapshotMismatch(
             f"The method's state has version {found}, and this release reads "
-            f"version {method.state_version}. Upgrade clipshift."
+            f"up to version {method.state_version}. Upgrade clipshift."
         )
     # Format 1 kept one clock, among the tensors.
     learned = fields.get("learned") or (int(tensors.pop("clock", 0)), 0)

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from clipshift.adapters.core.labels import BACKGROUND, UNLABELLED
 from clipshift.adapters.methods.auto import buffer, text
+from clipshift.adapters.methods.auto.blending import Blends
 from clipshift.adapters.methods.auto.cells import AllClasses, Ballots, Shortlists
 from clipshift.adapters.methods.auto.head import Head, Refined
 from clipshift.adapters.methods.auto.network import shipped_refiner
 from clipshift.adapters.methods.auto.packing import pack, unpack
+from clipshift.adapters.methods.auto.panel import REFINER, shares_of
 from clipshift.adapters.methods.auto.refinement import refine
 
 WIDTH = 160
@@ -37,7 +39,7 @@ class World:
         return refine(refiner, [images], labels, self.text, self.generic, **more)
 
     def scorer(self, images: Tensor, labels: Tensor | None = None) -> Refined:
-        head, memory, rows = self.refine(images, labels)
+        head, memory, rows, _ = self.refine(images, labels)
         head = unpack(Head, "head", pack(head, "head"))
         return Refined(shipped_refiner(images.device), head, memory, {"m": images[rows]}, ["m"])
 
@@ -67,14 +69,7 @@ def world():
 EVERY_CLASS = torch.arange(12).repeat(40)
 
 
-def test_two_classes_without_labels_stay_close_to_zero_shot():
-    world = make_world(2)
-    scorer, labels = world.scorer(world.sample(900)[0]), world.sample(500)[1]
-    assert scorer.head.blend[2] > 0.75
-    assert world.accuracy(scorer, labels) >= world.accuracy(None, labels)
-
-
-@pytest.mark.parametrize("classes", [12, 60])
+@pytest.mark.parametrize("classes", [2, 12, 60])
 def test_a_varied_stream_beats_zero_shot(classes):
     world = make_world(classes)
     scorer, labels = world.scorer(world.sample(900)[0]), world.sample(500)[1]
@@ -126,7 +121,7 @@ def test_foreign_images_fit_badly_and_do_no_harm(world):
 def test_a_still_scene_counts_for_less_than_one_class(world):
     images = world.sample(400)[0]
     frames = F.normalize(images[0] + 0.005 * torch.randn(900, WIDTH))
-    rows = world.refine(torch.cat([images, frames]))[2]
+    rows = world.refine(torch.cat([images, frames])).rows
     assert (rows >= 400).sum() < 400 / 12 and (rows < 400).sum() >= 399
 
 
@@ -148,7 +143,7 @@ def test_a_background_example_claims_its_like_and_no_more(world):
     belt = world.images(torch.full((21,), -1))
     images, labels = torch.cat([belt, world.sample(200)[0]]), torch.full((221,), UNLABELLED)
     labels[0] = BACKGROUND
-    assert sorted(world.refine(images, labels)[2].tolist()) == [0, *range(21, 221)]
+    assert sorted(world.refine(images, labels).rows.tolist()) == [0, *range(21, 221)]
     scorer = world.scorer(images, labels)
     assert scorer({"m": belt}).rejected.all()
     assert not scorer({"m": world.sample(200)[0]}).rejected.any()
@@ -166,6 +161,18 @@ def test_teachers_move_the_text_for_images_that_they_never_saw(world):
     taught = text.corrected(world.text, images, F.one_hot((truth + 1) % 12).float())
     pupil = World(taught, world.generic, world.looks)
     assert pupil.accuracy(None, EVERY_CLASS, (EVERY_CLASS + 1) % 12) > 0.9
+
+
+@pytest.mark.parametrize("allowance", [0.0, 0.1, 0.2])
+def test_no_class_loses_more_of_the_stream_than_the_allowance(allowance):
+    world = make_world(3)
+    panel = world.refine(world.sample(600)[0]).panel
+    panel.voices[..., REFINER] = panel.plain + 8 * (panel.cells.classes == 0)  # it claims them all
+    weights, offsets = Blends.of(panel, torch.tensor([[0, 0, 0, allowance**0.5], [0, 0, 0, 1]]))
+    logits = (panel.voices @ weights.T).permute(2, 0, 1) + offsets[:, panel.cells.classes]
+    losses = shares_of(panel.plain[None], panel.cells) - shares_of(logits, panel.cells)
+    assert losses[0].max() == pytest.approx(allowance, abs=0.02)
+    assert losses[1].max() > 0.3 and not offsets[1].any()
 
 
 def test_refinement_pauses_often(world):

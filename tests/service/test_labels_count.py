@@ -171,6 +171,14 @@ def test_images_like_the_examples_fit_whatever_the_names(engine):
     assert labels.count(None) < 15 and set(labels[::3]) <= {"D0", None}
 
 
+def test_a_few_labels_suffice_for_codes_that_zero_shot_is_sure_about(engine):
+    task = Driven.create(engine, ["D0", "D1", "D2"])
+    things = Driven.create(engine, ["animal", "vehicle", "food"])
+    task.label(things.images(12, spread=0.03), ["D0", "D1", "D2"] * 4)
+    task.adapt()
+    assert task.labels_for(things.images(90, seed=1, spread=0.03)) == ["D0", "D1", "D2"] * 30
+
+
 def test_a_renamed_class_sets_its_labels_aside_until_it_is_merged(task):
     task.label(images := task.images(3), lies(3))
     task.do(jobs.ChangeTask, [{"id": name, "name": name} for name in ("cat", "missile", "coffee")])

@@ -64,7 +64,7 @@ def prepare(
         (sizes[:, 0] * cells.count / len(images) + 0.03).log(),
         *support.T,
     ]
-    guesses = case.zero_shot.softmax(1)
+    guesses, cohesion = case.zero_shot.softmax(1), (hunched * votes).sum(1).mean()
     stream_signs = [
         *case.signs.mean(0),
         math.log(min(len(images), MOST_IMAGES)) / 2 - 2.5,
@@ -73,7 +73,7 @@ def prepare(
         names.spread.log(),
         guesses.amax(1).mean() * 4 - 3,
         hunched.amax(1).mean() * 4 - 3,
-        (hunched * votes).sum(1).mean() * 8 - 6,
+        cohesion * 8 - 6,
         (hunched * guesses).sum(1).mean() * 4 - 2,
         *_runs(places.smooth[~known]),
         shots.mean().clamp_max(MOST_SHOTS).log1p(),
@@ -92,6 +92,7 @@ def prepare(
             recency=recency / recency.sum(0).clamp_min(1),
             class_signs=torch.stack(class_signs, 1),
             stream_signs=images.new_tensor([float(sign) for sign in stream_signs]),
+            cohesion=cohesion,
         ),
     )
 

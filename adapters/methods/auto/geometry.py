@@ -15,7 +15,7 @@ from clipshift.adapters.methods.auto.cells import BLOCK, evenly
 from clipshift.adapters.pausing import Pause
 
 RANK = 128  # directions kept of each view
-DAMPED = 0.012  # a direction with this share of a view's variance is halved
+DAMPED = 0.03  # a direction with this share of a view's variance is halved
 NEIGHBOURS = 12
 SHARPNESS = 10.0  # a neighbour that is nearer by 0.1 counts e times as much
 REGIONS, HOPS = 64, 5  # the width of the coordinates that are smoothed along the graph, and how far

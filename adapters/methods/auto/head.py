@@ -1,7 +1,7 @@
 """What is kept of a refined buffer, and how it answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +11,12 @@ from clipshift.adapters.core.features import Features
 from clipshift.adapters.core.labels import BACKGROUND
 from clipshift.adapters.core.scoring import Scorer, Scores
 from clipshift.adapters.methods.auto.cells import AllClasses, Ballots
-from clipshift.adapters.methods.auto.evidence import Regression, Witnesses
+from clipshift.adapters.methods.auto.evidence import Case, Regression, Witnesses
 from clipshift.adapters.methods.auto.geometry import Geometry
 from clipshift.adapters.methods.auto.hunch import Hunch
 from clipshift.adapters.methods.auto.network import Consensus, Refiner, Verdict
 from clipshift.adapters.methods.auto.outsiders import highest, is_background, pooled
+from clipshift.adapters.methods.auto.panel import REFINER, ZERO_SHOT, voices
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,15 @@ class Head:
     hunch: Hunch
     regression: Regression
     verdict: Verdict
-    blend: Tensor  # [3] the shares of the refiner, the hunch and zero-shot in an answer
+    blend: Tensor  # [V] the weights of the first V voices in an answer
     margin_unit: Tensor
+    offsets: Tensor = field(default_factory=lambda: torch.zeros(()))  # [C] added to that
+
+    @property
+    def trust(self) -> Tensor:
+        """How far its answers move from zero-shot's, from 0 to 1."""
+        plain = self.blend[ZERO_SHOT] + self.blend[REFINER] * (1 - self.verdict.trust)
+        return 1 - plain / self.blend.sum()
 
 
 @dataclass(frozen=True)
@@ -66,16 +74,21 @@ class Refined(Scorer):
         usual = taught.median() if len(taught) else taught.sum()
         self.handicap = nn.Buffer(usual.clamp_max(0))
 
-    def forward(self, features: Features) -> Scores:
+    def hear(self, features: Features) -> tuple[Case, Tensor]:
+        """All the evidence about B images, and the voices [B, C, 4] that come of it."""
         head, views = self.head, [features[view] for view in self.views]
-        images, centre = views[0], head.geometry.frames[0].centre
         places = head.geometry.place(views, self.landmarks)
         cells = AllClasses(len(head.verdict.briefs))
-        case = head.hunch.join(head.witnesses.hear(images, places, cells, self.labels, None), None)
-        refined = head.verdict.sharpness * self.refiner.answer(case, self.consensus, head.verdict)
-        logits = torch.stack([refined, head.hunch.logits(case), case.zero_shot], 2) @ head.blend
+        case = head.witnesses.hear(views[0], places, cells, self.labels, None)
+        case = head.hunch.join(case, None)
+        judged = self.refiner.answer(case, self.consensus, head.verdict)
+        return case, voices(case, judged, head.verdict)
 
-        near = places.neighbours.anchors
+    def forward(self, features: Features) -> Scores:
+        head, images, (case, heard) = self.head, features[self.views[0]], self.hear(features)
+        logits = heard[..., : len(head.blend)] @ head.blend + head.offsets
+
+        centre, near = head.geometry.frames[0].centre, case.places.neighbours.anchors
         cosines = (self.anchors[near] @ images[..., None])[..., 0]  # [B, k]
         own = head.witnesses.names.margins(case.zero_shot, images)
         fit = fit_score(

@@ -36,8 +36,9 @@ class Hunch:
         opinions = torch.cat([case.opinions, 2 * beliefs[..., None], 4 * predictions], 2)
         return replace(case, opinions=opinions)
 
-    def logits(self, joined: Case) -> Tensor:
-        return (joined.opinions[..., -self.OPINIONS] / 2 + 1e-4).log()
+    @classmethod
+    def logits(cls, joined: Case) -> Tensor:
+        return (joined.opinions[..., -cls.OPINIONS] / 2 + 1e-4).log()
 
 
 def follow_hunch(

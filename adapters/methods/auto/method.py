@@ -51,6 +51,7 @@ class AutoOptions(TeacherOptions, PromptOptions):
 class Auto(Method):
     Options: ClassVar[type[method.Options]] = AutoOptions
     options: AutoOptions
+    state_version = 2  # a head of version 1 has three voices and no offsets
     learns_from_stream = True
     obeys_labels = True
 
@@ -93,12 +94,12 @@ class Auto(Method):
             words = text.corrected(words, lesson.images[seen], probabilities)
         # Images from before the companion was switched on lack its view.
         views = [view for name in self._views if (view := lesson.features[name]).any(1).all()]
-        head, memory, rows = refine(
+        head, memory, rows, _ = refine(
             self.refiner, views, lesson.labels, words, self._generic, lesson.pause
         )
 
         tensors = self.prompt.owing(state.tensors, lesson)
-        tensors |= {"classes": self._described, "trust": head.verdict.trust}
+        tensors |= {"classes": self._described, "trust": head.trust}
         # For `explain` alone: when the prompt finds time to practise must change no answer.
         tensors["explained"] = F.normalize(
             self._described.lerp(tensors["prompt"], tensors["trust"])

@@ -20,6 +20,7 @@ from clipshift.adapters.methods.auto.cells import Ballots, Shortlists, softmax
 from clipshift.adapters.methods.auto.evidence import Case, Examples, Names, Regression
 from clipshift.adapters.methods.auto.geometry import RIDGES, SHARPNESS
 from clipshift.adapters.methods.auto.hunch import Hunch
+from clipshift.adapters.methods.auto.restraint import Restraint
 from clipshift.adapters.pausing import Pause
 
 WEIGHTS = Path(__file__).with_name("refiner.safetensors")
@@ -43,6 +44,7 @@ class Buffer:
     recency: Tensor  # [N, SPANS] weights of the last few, dozen and several dozen images
     class_signs: Tensor  # [C, CLASS_SIGNS]
     stream_signs: Tensor  # [STREAM_SIGNS]
+    cohesion: Tensor  # how often the hunch gives an image the class of its neighbours
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,7 @@ class Refiner(nn.Module):
         gains = named + taught + hunched + refined
         self.briefs = nn.Parameter(F.pad(torch.tensor(gains), (1, CELL)).repeat(ROUNDS, 1))
         self.belongs, self.resolve = _silent(CELL, 1), _silent(CLASS, 2)
-        self.verdict = _mlp(CLASS, 4)
+        self.verdict, self.restraint = _mlp(CLASS, 4), Restraint()
 
     def weigh(self, case: Case) -> Tensor:
         """[N, POLLS, k] the say of each neighbour."""
@@ -173,43 +175,37 @@ class Refiner(nn.Module):
             stream=logits.new_zeros(CLASS),
         )
         minds = [mind]
-        for stage, brief in zip(self.stages, self.briefs, strict=True):
+        # The judge that will answer sits in the last round, and consults what that round did.
+        judges = [self.judge] * (ROUNDS - 1) + [self.final]
+        for stage, brief, judge in zip(self.stages, self.briefs, judges, strict=True):
             pause()
             _, _, beliefs, cells, classes, _ = minds[-1]
-            minds.append(self.round(buffer, polls, beliefs, cells, classes + stage, brief))
-        # The last round has weighed what the one before it believed, so answers consult that.
-        consensus, _ = _consensus(buffer, minds[-2].beliefs)
-        trust, weakness, evenness, sharpness = self.verdict(minds[-1].stream)
-        briefs = self.briefs[-1] + self.final.brief(minds[-1].classes)
+            consensus, own = _consensus(buffer, beliefs)
+            opinions = consensus.opinions(buffer.case, polls, own)
+            seen = torch.cat([opinions, cells], 2)
+            classes, stream = self.census(buffer, beliefs, seen, classes + stage)
+            briefs = brief + judge.brief(classes)
+            logits, cells = judge(opinions, buffer.case, briefs)
+            belongs, beliefs = self._believe(logits, cells, stream, buffer.labels)
+            minds.append(Mind(logits, belongs, beliefs, cells, classes, stream))
+        trust, weakness, evenness, sharpness = self.verdict(stream)
         verdict = Verdict(briefs, (trust + 1).sigmoid(), weakness, evenness, sharpness.exp())
         return consensus, verdict, minds[1:]
 
-    def round(
-        self,
-        buffer: Buffer,
-        polls: Tensor,
-        beliefs: Tensor,
-        cells: Tensor,
-        classes: Tensor,
-        brief: Tensor,
-    ) -> Mind:
-        consensus, own = _consensus(buffer, beliefs)
-        opinions = consensus.opinions(buffer.case, polls, own)
-        classes, stream = self.census(buffer, beliefs, torch.cat([opinions, cells], 2), classes)
-        logits, cells = self.judge(opinions, buffer.case, brief + self.judge.brief(classes))
+    def _believe(
+        self, logits: Tensor, cells: Tensor, stream: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A mind's `belongs` and `beliefs`."""
         # It pays to act surer than one is. A label is very strong evidence, but some are wrong.
         boldness, obedience = self.resolve(stream).exp()
-        beliefs = softmax(1.3 * boldness * logits + 8 * obedience * buffer.labels)
+        beliefs = softmax(1.3 * boldness * logits + 8 * obedience * labels)
         belongs = 3 + 4 * self.belongs((beliefs[..., None] * cells).sum(1))
-        beliefs = beliefs * (belongs + 8 * buffer.labels.sum(1, keepdim=True)).sigmoid()
-        return Mind(logits, belongs, beliefs, cells, classes, stream)
+        return belongs, beliefs * (belongs + 8 * labels.sum(1, keepdim=True)).sigmoid()
 
     def answer(self, case: Case, consensus: Consensus, verdict: Verdict) -> Tensor:
-        """Logits [B, C], not yet calibrated, for images that only listen."""
-        logits, _ = self.final(
-            consensus.opinions(case, self.weigh(case), None), case, verdict.briefs
-        )
-        return case.zero_shot.lerp(logits, verdict.trust)
+        """The last judge's logits [B, C] for images that only listen."""
+        opinions = consensus.opinions(case, self.weigh(case), None)
+        return self.final(opinions, case, verdict.briefs)[0]
 
     def answering_weights(self) -> dict[str, Tensor]:
         """All that `answer` uses. A version keeps them, so retraining changes no stored answer."""

@@ -17,12 +17,16 @@ def pack(value: Any, name: str) -> dict[str, Tensor]:
 
 
 def unpack(kind: Any, name: str, tensors: Mapping[str, Tensor]) -> Any:
-    """`kind` is Tensor, a dataclass or `tuple[kind, ...]`."""
+    """`kind` is Tensor, a dataclass or `tuple[kind, ...]`. A missing tensor takes its default."""
     if kind is Tensor:
         return tensors[name]
     if isinstance(kind, type):
-        fields = get_type_hints(kind).items()
-        return kind(**{field: unpack(inner, f"{name}.{field}", tensors) for field, inner in fields})
+        parts = {
+            field: unpack(inner, f"{name}.{field}", tensors)
+            for field, inner in get_type_hints(kind).items()
+            if inner is not Tensor or f"{name}.{field}" in tensors
+        }
+        return kind(**parts)
     places = takewhile(lambda place: holds(tensors, place), (f"{name}.{i}" for i in count()))
     return tuple(unpack(get_args(kind)[0], place, tensors) for place in places)
 

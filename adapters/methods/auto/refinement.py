@@ -2,24 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from clipshift.adapters.core.anything import margin_unit
 from clipshift.adapters.core.labels import UNLABELLED
+from clipshift.adapters.methods.auto.blending import Blends
 from clipshift.adapters.methods.auto.buffer import choose_anchors, prepare
-from clipshift.adapters.methods.auto.cells import BLOCK
 from clipshift.adapters.methods.auto.geometry import survey
 from clipshift.adapters.methods.auto.head import Head, Memory
-from clipshift.adapters.methods.auto.network import Refiner, Verdict
+from clipshift.adapters.methods.auto.network import Refiner
 from clipshift.adapters.methods.auto.outsiders import background_rows, worth_learning
+from clipshift.adapters.methods.auto.panel import Panel
 from clipshift.adapters.pausing import Pause, never_pause
 
 WARM_UP = 16  # images before a task without labels leaves zero-shot
 GOOD_MARGIN = 2.0
-HEDGED_CLASSES = 4  # with fewer, an even mix cannot be told from one class cut into pieces
-CAUTION = 25  # zero-shot's weight against the refiner's, where it sees one class alone
+DIFFIDENCE = 0.2  # the factor on the logits of names that say nothing
+BOLD = (1.0, 0.2, 0.0, 1.0)  # the dials for an even mix of clean clusters
+UNNAMED = (0.0, 0.0, 0.7, 1.0)  # and for weak names, under which zero-shot is noise
+LOOSE, CLEAN = 0.75, 0.85  # cohesions
+
+
+class Refinement(NamedTuple):
+    head: Head
+    memory: Memory
+    rows: Tensor  # [M] the images that are remembered
+    panel: Panel
 
 
 @torch.no_grad()
@@ -30,11 +41,10 @@ def refine(
     text: Tensor,
     generic: Tensor,
     pause: Pause = never_pause,
-) -> tuple[Head, Memory, Tensor]:
-    """Also returns the rows [M] that are remembered.
+) -> Refinement:
+    """`views` are unit embeddings [N, d], the model's first, and `labels` [N] the user's.
 
-    `views` are unit embeddings [N, d], the model's first, and `labels` [N] the user's. The classes'
-    `text` [C, d] and the `generic` words [G, d] are times the logit scale.
+    The classes' `text` [C, d] and the `generic` words [G, d] are times the logit scale.
     """
     kept = worth_learning(views[0], labels, text, generic, pause)
     kept[0] |= ~kept.any()  # geometry needs an image, even if all are background
@@ -45,15 +55,28 @@ def refine(
     anchors = choose_anchors(given)
     geometry, landmarks, places = survey(views, anchors, pause)
     witnesses, hunch, buffer = prepare(views[0], given, places, anchors, text, generic, pause)
-    consensus, verdict, _ = refiner(buffer, pause)
-    images = views[0][anchors]
-    margins = witnesses.names.margins(buffer.case.zero_shot[anchors], images)
+    consensus, verdict, minds = refiner(buffer, pause)
+    panel = Panel.of(buffer, minds[-1].logits, verdict)
+
+    margins = witnesses.names.margins(buffer.case.zero_shot[anchors], views[0][anchors])
     unit = text.new_tensor(margin_unit(generic))
     # Names that even the images that fit best hardly prefer to generic words are probably codes.
-    doubt = 1.5 * (GOOD_MARGIN - margins.quantile(0.75) / unit).relu()
-    verdict = replace(verdict, weakness=verdict.weakness + doubt)
-    verdict, blend = _restrained(verdict, given, images, text)
-    head = Head(geometry, witnesses, hunch, consensus.regression, verdict, blend, unit)
+    weakness = verdict.weakness + 1.5 * (GOOD_MARGIN - margins.quantile(0.75) / unit).relu()
+    warming_up = len(given) < WARM_UP and not panel.taught
+    verdict = replace(verdict, weakness=weakness * (not warming_up))
+    # Weak names would name whole clusters by luck. Only labels can then move the answers.
+    taught = min(1.0, 2 * len(given[given >= 0].unique()) / len(text))
+    named = (0.5 - weakness).clamp(0, 1)
+    say = named.clamp_min(taught) * (not warming_up)
+    # The simulator undersells the hunch: on real streams, an even mix of clean clusters is classes.
+    clean = ((buffer.cohesion - LOOSE) / (CLEAN - LOOSE)).clamp(0, 1)
+    boldness = verdict.evenness.sigmoid().square() * clean * ~panel.taught
+    dials, sharpness = refiner.restraint(panel.signs[None], panel.taught[None])
+    dials = dials.lerp(dials.new_tensor(BOLD), boldness).lerp(dials.new_tensor(UNNAMED), 1 - named)
+    blends = Blends.of(panel, dials, say)
+    sureness = 1.0 if warming_up else DIFFIDENCE + say * (sharpness - DIFFIDENCE)
+    blend, offsets = (sureness * each[0] for each in blends)
+    head = Head(geometry, witnesses, hunch, consensus.regression, verdict, blend, unit, offsets)
 
     background = background_rows(labels.masked_fill(kept, UNLABELLED))
     remembered = torch.cat([rows[anchors], background])
@@ -68,30 +91,4 @@ def refine(
         margins=padded(margins),
         labels=labels[remembered],
     )
-    return head, memory, remembered
-
-
-def _restrained(
-    verdict: Verdict, labels: Tensor, images: Tensor, text: Tensor
-) -> tuple[Verdict, Tensor]:
-    """The verdict as it is acted on, and the head's `blend`. `images` [A, d] are the anchors."""
-    classes = len(text)
-    none, one = torch.zeros_like(verdict.trust), torch.ones_like(verdict.trust)
-    taught = min(1.0, 2 * len(labels[labels >= 0].unique()) / classes)
-    if len(labels) < WARM_UP and not taught:
-        verdict = replace(verdict, trust=none, weakness=none, sharpness=one)
-        return verdict, torch.stack([one, none, none])
-    # Weak names would name whole clusters by luck. Only labels can then move the answers.
-    named = (0.5 - verdict.weakness).clamp(0, 1)
-    # The refiner is too sure of itself on kinds of image that it was not trained on. So without
-    # labels it is hedged: with the hunch if the classes seem evenly mixed, else with zero-shot.
-    even = verdict.evenness.sigmoid() * (classes >= HEDGED_CLASSES)
-    hedged = named * (1 - taught) * (classes >= HEDGED_CLASSES)
-    blend = torch.stack([one, hedged * even.square(), hedged * (1 - even) / 2])
-    if not taught:  # only labels can tell a few classes from one class cut into pieces
-        guesses = torch.cat([(block @ text.T).argmax(1) for block in images.split(BLOCK)])
-        agreement = (guesses.bincount() / len(guesses)).square().sum()  # of two random guesses
-        blend[2] += named * CAUTION * agreement.square() * (1 - even)
-    say = named.clamp_min(taught)
-    sharpness = verdict.sharpness * (0.2 + 0.8 * say)  # nor may they sound sure
-    return replace(verdict, trust=verdict.trust * say, sharpness=sharpness), blend / blend.sum()
+    return Refinement(head, memory, remembered, panel)
