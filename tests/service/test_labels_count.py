@@ -121,9 +121,9 @@ def test_a_threshold_overrules_no_label_and_fails_no_holdout(engine):
     assert task.labels_for(task.images(1, seed=3, spread=0.3)) == [None]
 
 
-@pytest.mark.parametrize("holdout", [0, 20])
-def test_a_stream_of_one_class_is_no_collapse_if_the_labels_say_so(engine, holdout):
-    task = Driven.create(engine, ["part 1", "part 2", "part 3"], options={"pace": 0.05})
+@pytest.mark.parametrize(("classes", "holdout"), [(3, 0), (3, 20), (8, 0)])
+def test_a_stream_of_one_class_is_no_collapse_if_the_labels_say_so(engine, classes, holdout):
+    task = Driven.create(engine, [f"part {n + 1}" for n in range(classes)], options={"pace": 0.05})
     kinds = Driven.create(engine, ["cat"])
     images = kinds.images(160, spread=0.03)
     rarest = min(task.version.vocabulary.ids, key=task.labels_for(images).count)

@@ -13,7 +13,7 @@ from clipshift.adapters.methods.auto.blending import Blends
 from clipshift.adapters.methods.auto.buffer import choose_anchors, prepare
 from clipshift.adapters.methods.auto.geometry import survey
 from clipshift.adapters.methods.auto.head import Head, Memory
-from clipshift.adapters.methods.auto.network import Refiner
+from clipshift.adapters.methods.auto.network import Buffer, Refiner, Verdict
 from clipshift.adapters.methods.auto.outsiders import background_rows, worth_learning
 from clipshift.adapters.methods.auto.panel import Panel
 from clipshift.adapters.pausing import Pause, never_pause
@@ -23,6 +23,7 @@ GOOD_MARGIN = 2.0
 DIFFIDENCE = 0.2  # the factor on the logits of names that say nothing
 BOLD = (1.0, 0.2, 0.0, 1.0)  # the dials for an even mix of clean clusters
 UNNAMED = (0.0, 0.0, 0.7, 1.0)  # and for weak names, under which zero-shot is noise
+REFINER_ALONE = (0.0, 0.0, 0.0, 1.0)  # since labels of one class give a regression nothing to fit
 LOOSE, CLEAN = 0.75, 0.85  # cohesions
 
 
@@ -64,17 +65,16 @@ def refine(
     weakness = verdict.weakness + 1.5 * (GOOD_MARGIN - margins.quantile(0.75) / unit).relu()
     warming_up = len(given) < WARM_UP and not panel.taught
     verdict = replace(verdict, weakness=weakness * (not warming_up))
-    # Weak names would name whole clusters by luck. Only labels can then move the answers.
-    taught = min(1.0, 2 * len(given[given >= 0].unique()) / len(text))
-    named = (0.5 - weakness).clamp(0, 1)
-    say = named.clamp_min(taught) * (not warming_up)
-    # The simulator undersells the hunch: on real streams, an even mix of clean clusters is classes.
-    clean = ((buffer.cohesion - LOOSE) / (CLEAN - LOOSE)).clamp(0, 1)
-    boldness = verdict.evenness.sigmoid().square() * clean * ~panel.taught
+    named = (0.5 - weakness).clamp(0, 1) * (not warming_up)
+    taught = len(given[given >= 0].unique())
     dials, sharpness = refiner.restraint(panel.signs[None], panel.taught[None])
-    dials = dials.lerp(dials.new_tensor(BOLD), boldness).lerp(dials.new_tensor(UNNAMED), 1 - named)
-    blends = Blends.of(panel, dials, say)
-    sureness = 1.0 if warming_up else DIFFIDENCE + say * (sharpness - DIFFIDENCE)
+    dials = dials.lerp(dials.new_tensor(BOLD), _boldness(buffer, verdict) * (not taught))
+    dials = dials.lerp(dials.new_tensor(UNNAMED if taught > 1 else REFINER_ALONE), 1 - named)
+    # Weak names would name whole clusters by luck. Only labels can then move the answers, and
+    # those sound sure only once half of the classes have some.
+    blends = Blends.of(panel, dials, say=1.0 if taught else named)
+    grounds = named.clamp_min(min(1.0, 2 * taught / len(text)))
+    sureness = 1.0 if warming_up else DIFFIDENCE + grounds * (sharpness - DIFFIDENCE)
     blend, offsets = (sureness * each[0] for each in blends)
     head = Head(geometry, witnesses, hunch, consensus.regression, verdict, blend, unit, offsets)
 
@@ -92,3 +92,9 @@ def refine(
         labels=labels[remembered],
     )
     return Refinement(head, memory, remembered, panel)
+
+
+def _boldness(buffer: Buffer, verdict: Verdict) -> Tensor:
+    """On real streams, more than on simulated ones, evenly mixed clean clusters are the classes."""
+    clean = ((buffer.cohesion - LOOSE) / (CLEAN - LOOSE)).clamp(0, 1)
+    return verdict.evenness.sigmoid().square() * clean
