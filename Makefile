@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-.PHONY: train accuracy labels faults soak speed gpu papers
+.PHONY: train accuracy labels cascade faults soak speed gpu papers
 
 faults: install
 	for run in 1 2 3 4 5 6 7 8 9 10; do $(BIN)/pytest -q tests/service/test_faults.py || exit; done
@@ -45,6 +45,10 @@ accuracy: install
 
 labels: install
 	$(BIN)/python -m benchmarks.labels $(ARGS)
+
+cascade: install
+	$(BIN)/python -m benchmarks.cascade accuracy $(ARGS)
+	$(BIN)/python -m benchmarks.cascade speed $(ARGS)
 
 gpu: install
 	$(BIN)/python -m benchmarks.gpu $(ARGS)

@@ -1,6 +1,6 @@
 """What a cascade costs in accuracy, and what it gains in speed.
 
-Both commands need the embeddings and weights that `python -m training train` leaves in its cache.
+Each set is answered by the refiner that `python -m training train` has made without it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,6 @@ from statistics import fmean, median
 from time import perf_counter
 from typing import Annotated, Any
 
-import torch
 import typer
 
 from benchmarks import cascade_streams as streams
@@ -21,39 +20,52 @@ from benchmarks.servers import Server, clipshift, peer
 from benchmarks.traffic import distinct, drive, print_table
 from clipshift.adapters.core import snapshot
 from clipshift.adapters.encoders import load_backbone
+from clipshift.adapters.encoders.cpu import has_bfloat16
+from clipshift.adapters.methods.auto.network import WEIGHTS
 from clipshift.service.settings import Settings
 from clipshift.service.worker.models import Models, filled_in
 from training.data import Library
+from training.folds import use_one_core, without
 
 MODEL = "SigLIP2-B-16"
 MOST_SENT = 384  # images in a turn
 
 Cache = Annotated[Path, typer.Option(help="That of `python -m training`.")]
+Sets = Annotated[list[str] | None, typer.Option("--set", show_default="those of few classes")]
+Shipped = Annotated[bool, typer.Option(help="Use the refiner that ships, which needs no training.")]
 app = typer.Typer(help=__doc__, add_completion=False)
 TRAINING_CACHE = Settings().cache_dir / "training"
 
 
-def benches(cache: Path, model: str) -> tuple[list[Bench], list[Bench]]:
-    """The sets with few classes, and the others."""
+def benches(cache: Path, model: str, names: list[str] | None, shipped: bool) -> list[Bench]:
     library, folder = Library(data_folder(), cache), Settings().cache_dir
     models = Models([load_backbone(model, "cpu", folder)], folder)
-    every = [Bench(library, models, library.pool(name, model)) for name in library.sets()]
-    few = [bench for bench in every if len(bench.pool.names) <= FEW_CLASSES]
-    return few, [bench for bench in every if len(bench.pool.names) > FEW_CLASSES]
+    few = [name for name in library.sets() if len(library.task(name)["classes"]) <= FEW_CLASSES]
+    return [
+        Bench(library, models, library.pool(n, model), WEIGHTS if shipped else without(library, n))
+        for n in names or few
+    ]
 
 
 @app.command()
-def accuracy(cache: Cache = TRAINING_CACHE, model: str = MODEL, folds: int = FOLDS) -> None:
+def accuracy(
+    cache: Cache = TRAINING_CACHE,
+    model: str = MODEL,
+    names: Sets = None,
+    shipped: Shipped = False,
+    folds: int = FOLDS,
+    changes: Annotated[bool, typer.Option(help="Also switches, new classes and crowding.")] = True,
+) -> None:
     """In percent, on cached embeddings."""
-    torch.set_num_threads(1)
-    few, many = benches(cache, model)
-    for group in (few, many):
-        print_table(["Set: classes, images learned", *COLUMNS], streams.steady(group, folds))
-    print_table([f"{streams.AFTER} images after a switch", *COLUMNS], streams.switches(few))
-    title = f"{streams.AFTER} images after a new class"
-    print_table([title, *COLUMNS], streams.newcomers(few))
-    shares = [f"{share:.0%} doubtful" for share in streams.SHARES]
-    print_table(["Full auto", *shares], streams.crowding([*few, *many], folds))
+    sets = benches(cache, model, names, shipped)
+    use_one_core()
+    print_table(["Set: classes, images learned", *COLUMNS], streams.steady(sets, folds))
+    if changes:
+        after = f"{streams.AFTER} images after a"
+        print_table([f"{after} switch", *COLUMNS], streams.switches(sets))
+        print_table([f"{after} new class", *COLUMNS], streams.newcomers(sets))
+        shares = [f"{share:.0%} doubtful" for share in streams.SHARES]
+        print_table(["Full auto", *shares], streams.crowding(sets, folds))
 
 
 class Warmed:
@@ -120,17 +132,24 @@ def races(
 
 
 @app.command()
-def speed(cache: Cache = TRAINING_CACHE, rounds: int = 3, clients: int = 1) -> None:
-    """Over HTTP in batches of 32, beside LitServe in bf16: the medians of some rounds."""
-    tasks = [Warmed(bench) for bench in benches(cache, MODEL)[0]]
-    if not (rival := peer("with_litserve", MODEL, "cpu", "bfloat16")):
+def speed(
+    cache: Cache = TRAINING_CACHE,
+    names: Sets = None,
+    shipped: Shipped = False,
+    rounds: int = 3,
+    clients: int = 1,
+) -> None:
+    """Over HTTP in batches of 32, beside LitServe at its fastest: the medians of some rounds."""
+    tasks = [Warmed(bench) for bench in benches(cache, MODEL, names, shipped)]
+    setting = ("bfloat16", "torch") if has_bfloat16() else ("float32", "onnx")
+    if not (rival := peer("with_litserve", MODEL, "cpu", *setting)):
         raise typer.Exit(1)
     with ExitStack() as stack:
         servers = []
         for starting in (clipshift(MODEL), rival):
             servers.append(server := stack.enter_context(starting))
             server.freeze()
-        header = ["Set", "Deferred", "Accuracy", "Cascade, images/s", "LitServe, bf16", "Ratio"]
+        header = ["Set", "Deferred", "Accuracy", "Cascade, images/s", "LitServe", "Ratio"]
         print_table(header, races(tasks, servers[0], servers[1], rounds, clients))
 
 

@@ -1,10 +1,11 @@
 """A cascade beside the full `auto`, through the core, on cached embeddings.
 
-Each set is answered by refiner weights that never saw it, and no scored image is learned from.
+No scored image is learned from.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 
 import torch
@@ -20,7 +21,6 @@ from clipshift.adapters.methods.auto.network import load_refiner
 from clipshift.service.spec import TaskSpec
 from clipshift.service.worker.models import Models
 from training.data import Library, Pool
-from training.folds import without
 
 LEARNED = 1000  # images, or four fifths of a smaller set
 FOLDS = 5
@@ -38,6 +38,7 @@ class Bench:
     library: Library
     models: Models
     pool: Pool
+    weights: Path  # the refiner's
 
     def spec(self, *, cascade: bool) -> TaskSpec:
         task = self.library.task(self.pool.name) | {"classes": self.pool.names}
@@ -52,7 +53,7 @@ class Bench:
         texts = self.pool.wordings[0] / backbone.logit_scale
         method = self.models.method(self.spec(cascade=cascade), backbone, texts)
         assert isinstance(method, Auto)
-        method.refiner = load_refiner(without(self.library, self.pool.name))
+        method.refiner = load_refiner(self.weights)
         stream = Stream(method)
         # The full `auto` starts afresh at each update, so only its last one counts.
         for batch in rows.split(BATCH if cascade else len(rows)):

@@ -17,6 +17,7 @@ import typer
 from benchmarks.servers import Server, clipshift, peer
 from benchmarks.traffic import distinct, drive, photos, print_table
 from clipshift.adapters.encoders import load_backbone
+from clipshift.adapters.encoders.cpu import has_bfloat16
 from clipshift.service.settings import Settings
 
 LARGE_PHOTOS = "12 MP, 4 clients"  # they time decoding, so one model is enough
@@ -75,14 +76,15 @@ def bare_tower(model: str, device: str) -> Measure:
 def contenders(name: str, device: str, fast_peers: bool) -> Iterator[dict[str, Measure]]:
     on_cpu = device == "cpu"
     dtype, eager = "float32" if on_cpu else "float16", not (fast_peers and on_cpu)
+    bf16 = on_cpu and has_bfloat16()  # emulated, it is far slower than fp32
     servers = {
         "FastAPI": eager and peer("with_fastapi", name, device, dtype),
-        "LitServe": eager and peer("with_litserve", name, device, dtype),
+        "LitServe": (eager or not bf16) and peer("with_litserve", name, device, dtype),
         "infinity-emb": (
             eager and name.startswith("ViT") and peer("with_infinity", name, device, dtype)
         ),
         "LitServe, ONNX Runtime": on_cpu and peer("with_litserve", name, device, dtype, "onnx"),
-        "LitServe, bf16": on_cpu and peer("with_litserve", name, device, "bfloat16"),
+        "LitServe, bf16": bf16 and peer("with_litserve", name, device, "bfloat16"),
         OURS: clipshift(name, device),
         f"{OURS}, +fast": on_cpu and name.startswith("RN") and clipshift(f"{name}+fast"),
         LEARNING: clipshift(name, device, "auto"),
@@ -123,7 +125,7 @@ def compare(
 
 def main(
     model: Annotated[list[str] | None, typer.Option(show_default=", ".join(MODELS))] = None,
-    fast_peers: Annotated[bool, typer.Option(help="Leave out those on eager fp32 torch.")] = False,
+    fast_peers: Annotated[bool, typer.Option(help="Only LitServe at its fastest.")] = False,
     device: str = "cpu",
     rounds: int = 3,
     seconds: float = 2.5,
