@@ -84,7 +84,9 @@ def measure(python: Path, model: str, name: str, learned: int, tested: int) -> I
         exact = in_fp32(snapshot, unseen)
         for kind, flags in (("full", []), ("small", ["--small"])):
             started = time.perf_counter()
-            said = subprocess.check_output([CLIPSHIFT, "export", snapshot, *flags], text=True)
+            said = subprocess.check_output(
+                [CLIPSHIFT, "export", snapshot, "--output", file, *flags], text=True
+            )
             exported = time.perf_counter()
             found = from_file(python, file, unseen)
             rate = len(unseen) / (time.perf_counter() - exported)

@@ -53,6 +53,8 @@ def test_the_example_gives_the_tasks_answers_from_the_file(
     assert json.dumps(CLASSES).encode() in written[-1000:]
 
     ran = clipshift("export", "t.safetensors", "--small")
+    assert output.stat().st_size == len(written)
+    output = tmp_path / "t.small.onnx"
     assert "It agrees with the task on" in ran.out and output.stat().st_size < 1e8
     # So small a head may well spread the false label to the other cats.
     answers = zip(classify(output, paths[:8]), served[:8], strict=True)

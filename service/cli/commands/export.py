@@ -15,7 +15,8 @@ from clipshift.service.settings import load_settings
 def export(
     snapshot: Annotated[Path, typer.Argument(metavar="FILE", help="A snapshot of the task.")],
     output: Annotated[
-        Path | None, typer.Option(help="The file to write.", show_default="FILE, as .onnx")
+        Path | None,
+        typer.Option(help="The file to write.", show_default="FILE, as .onnx or .small.onnx"),
     ] = None,
     small: Annotated[
         bool, typer.Option("--small", help="Only the companion and a head: quicker, less exact.")
@@ -23,7 +24,8 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a snapshot's classifier, from pixels to scores, as one file for ONNX Runtime."""
-    data, output = snapshot.read_bytes(), output or snapshot.with_suffix(".onnx")
+    data = snapshot.read_bytes()
+    output = output or snapshot.with_suffix(".small.onnx" if small else ".onnx")
     if output.exists() and output.samefile(snapshot):
         raise InputError(f"{output} is the snapshot itself. Choose another --output.")
 
