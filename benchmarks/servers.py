@@ -73,7 +73,7 @@ def clipshift(
     """With one task of that method, called "benchmark"."""
     port = free_port()
     command = [CLIPSHIFT, "serve", "--model", model, "--device", device, "--port", str(port)]
-    variables["CLIPSHIFT_CACHE_DIR"] = str(Settings().cache_dir)  # `benchmarks.gpu` has its own
+    variables.setdefault("CLIPSHIFT_CACHE_DIR", str(Settings().cache_dir))
     with started(command, port, "/readyz", CLIPSHIFT_LOG_LEVEL="warning", **variables) as server:
         server.client.new_task(id="benchmark", method=method)
         yield server
