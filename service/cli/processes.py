@@ -1,5 +1,6 @@
 """Wires back ends, a worker and an HTTP server into a running process."""
 
+import atexit
 import gc
 import logging
 import signal
@@ -98,6 +99,7 @@ def _worker(settings: Settings, records: Records, broker: Broker) -> Iterator[Wo
 def _serve(app: FastAPI, settings: Settings, listener: socket.socket) -> None:
     logger.info("listening on http://%s:%d", *listener.getsockname()[:2])
     gc.freeze()  # or each full collection stalls all requests while it walks torch's modules
+    atexit.register(gc.unfreeze)  # or Triton, which tracing imports, logs its objects as leaked
     Server(app, settings).run([listener])
 
 

@@ -99,6 +99,17 @@ def test_exit_codes_tell_no_server_from_a_wrong_key(clipshift, backbone, tmp_pat
         assert clipshift("tasks", "--url", server.url, "--json") == (0, "[]\n", "")
 
 
+def test_a_first_start_logs_only_json_to_its_end(backbone, tmp_path):
+    port, cache = free_port(), {"CLIPSHIFT_CACHE_DIR": str(tmp_path / "cache")}
+    command = [CLIPSHIFT, "serve", "--model", MODEL, "--port", str(port), "--data-dir", tmp_path]
+    with running(command, cache, stderr=subprocess.PIPE) as process:
+        with Client(f"http://127.0.0.1:{port}") as server:
+            server.wait_until_ready()
+        process.terminate()
+        lines = process.communicate()[1].splitlines()
+    assert {json.loads(line)["logger"] for line in lines} >= {"clipshift"}
+
+
 def test_after_a_download_the_server_starts_offline(clipshift, backbone, tmp_path):
     ran = clipshift("download", "--model", MODEL)
     ready = f"{MODEL} is ready (fingerprint {backbone.fingerprint}).\nThe companion is ready.\n"
