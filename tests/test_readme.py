@@ -42,6 +42,8 @@ def test_the_commands_classify_a_photo_and_a_folder(clone):
         "CLIPSHIFT_PORT": port,
         "PYTHONPATH": str(clone),
         "CLIPSHIFT_DATA_DIR": str(clone / "data"),
+        "MAKEFLAGS": "",  # these two would hand `make test`'s arguments on to `make serve`
+        "ARGS": "",
     }
 
     def run(line):
